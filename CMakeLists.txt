@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.22)
+project(opal VERSION 0.1.0 LANGUAGES C CXX)
+
+option(OPAL_BUILD_EXTENSION "Build the PyTorch extension module" ${SKBUILD})
+option(OPAL_BUILD_TESTS "Build the GoogleTest suites" OFF)
+option(OPAL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(kernels)
+add_subdirectory(sim/spec)
+add_subdirectory(sim)
+add_subdirectory(csrc/layout)
+add_subdirectory(csrc/driver)
+if(OPAL_BUILD_EXTENSION)
+  add_subdirectory(csrc/opaque)
+endif()
+if(OPAL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

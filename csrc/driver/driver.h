@@ -1,0 +1,105 @@
+// The driver's state: the device, its memory, and the records of a running profile.
+//
+// Callers hold sim::simulation_mutex() for everything here except allocator().
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "csrc/driver/allocation.h"
+#include "csrc/driver/command_queue.h"
+#include "csrc/driver/record.h"
+#include "csrc/driver/view.h"
+#include "sim/simulation.h"
+#include "sim/spec/hardware.h"
+
+namespace opal::driver {
+
+class Operation;
+
+class Driver {
+ public:
+  explicit Driver(const Hardware& hardware = {});
+
+  const Hardware& hardware() const { return hardware_; }
+  /// Swaps the device for another; memory keeps its contents. Throws, and changes nothing, if the
+  /// hardware is invalid, the live allocations do not fit, or a profile or an operator is running.
+  void configure(const Hardware& hardware);
+
+  Allocator& allocator() { return allocator_; }
+  CommandQueue& queue() { return *queue_; }
+  /// A zeroed, row-major buffer.
+  Temporary temporary(ElementType type, Dims sizes);
+
+  /// Move physical bytes over the host link.
+  void write_memory(DeviceAddress address, std::span<const std::byte> bytes);
+  void read_memory(DeviceAddress address, std::span<std::byte> bytes);
+
+  Counters counters();
+  /// Simulated time since the driver was made, across profiles and changes of hardware.
+  double elapsed_seconds();
+
+  /// `poll` runs now and then during a long simulation. If it throws, the operator is abandoned
+  /// and the device stays usable.
+  void set_poll(std::function<void()> poll) { poll_ = std::move(poll); }
+
+  /// Idles the device and starts recording. Profiles may nest; the result identifies this one.
+  std::size_t begin_profile();
+  /// The records since that `begin_profile`.
+  std::vector<Record> end_profile(std::size_t start);
+  bool profiling() const { return open_profiles_ > 0; }
+  /// The module that new records are attributed to.
+  void set_module(std::string name) { module_ = std::move(name); }
+
+  /// Credits the running operator with multiply-accumulates.
+  void count_macs(std::int64_t macs);
+  /// The name of the running operator; empty if there is none.
+  std::string_view operation_name() const;
+
+ private:
+  friend class Operation;
+
+  Hardware hardware_;
+  sim::DeviceMemory memory_;
+  Allocator allocator_;
+  std::function<void()> poll_;
+  std::unique_ptr<sim::Simulation> device_;
+  std::unique_ptr<CommandQueue> queue_;
+  double earlier_seconds_ = 0;
+
+  int open_profiles_ = 0;
+  std::vector<Record> records_;
+  std::string module_;
+  Operation* operation_ = nullptr;
+};
+
+/// Attributes the device's work, for as long as it lives, to one record.
+///
+/// A native operation or a transfer inside another operation is part of that one. A fallback or a
+/// conversion always has a record of its own, and its work is not counted twice. A native
+/// operation that never reached the device leaves no record.
+class Operation {
+ public:
+  /// `name` must outlive the operation.
+  Operation(Driver& driver, std::string_view name, RecordKind kind = RecordKind::native);
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  ~Operation();
+
+  /// Where to describe the operands; null if no record is being kept.
+  Record* record() { return record_.get(); }
+
+ private:
+  friend class Driver;
+
+  Driver& driver_;
+  std::string_view name_;
+  Operation* outer_;
+  std::unique_ptr<Record> record_;
+  Counters start_;
+};
+
+}  // namespace opal::driver

@@ -1,0 +1,17 @@
+// Copies within the device, and to and from the host. All of them work through any layout.
+#pragma once
+
+#include <cstddef>
+
+#include "csrc/driver/driver.h"
+
+namespace opal::driver {
+
+/// Broadcasts `from` and converts its type. The views may overlap.
+void copy(Driver& driver, const View& to, const View& from);
+
+/// `host` holds the view's elements in row-major order, in the view's type.
+void upload(Driver& driver, const View& to, const std::byte* host);
+void download(Driver& driver, std::byte* host, const View& from);
+
+}  // namespace opal::driver

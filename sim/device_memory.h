@@ -1,0 +1,73 @@
+// What DRAM holds, and the page table that places it.
+//
+// Memory is a set of regions at stable virtual addresses, backed by the host on first use. It lives
+// outside the SystemC model, so that it survives a change of hardware. A region gets consecutive
+// physical pages when it is first accessed, which keeps timing independent of which virtual
+// addresses were free.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "sim/spec/units.h"
+
+namespace opal::sim {
+
+class Region {
+ public:
+  Region(DeviceAddress base, std::int64_t bytes) : base_(base), bytes_(bytes) {}
+
+  DeviceAddress base() const { return base_; }
+  std::int64_t bytes() const { return bytes_; }
+  /// Zeros at first. Throws std::bad_alloc if the host cannot back it.
+  std::byte* data();
+
+ private:
+  friend class DeviceMemory;
+  struct Free {
+    void operator()(std::byte* data) const;
+  };
+
+  DeviceAddress base_;
+  std::int64_t bytes_;
+  std::unique_ptr<std::byte, Free> data_;
+  std::uint64_t mapping_epoch_ = 0;
+  std::int64_t physical_base_ = 0;
+};
+
+/// `create` and `destroy` need a lock of the caller's, but may run beside a simulation.
+class DeviceMemory {
+ public:
+  static constexpr std::int64_t kMaxRegionBytes = (std::int64_t{1} << kRegionOffsetBits) - 1;
+  static constexpr std::size_t kMaxRegions = std::size_t{1} << kRegionNumberBits;
+
+  DeviceMemory();
+
+  /// Throws std::length_error beyond the limits above.
+  DeviceAddress create(std::int64_t bytes);
+  void destroy(DeviceAddress base);
+
+  /// The region whose number `address` carries, or null.
+  Region* find(DeviceAddress address) const;
+
+  /// Where the region's pages start, mapping them if need be. It grows without bound, and the DRAM
+  /// wraps it at its capacity.
+  std::int64_t physical_base(Region& region, std::int64_t page_bytes);
+  /// Empties the page table.
+  void unmap_all();
+
+ private:
+  // Chunks never move, so a lookup needs no lock.
+  static constexpr std::size_t kChunkRegions = 4096;
+  using Chunk = std::vector<std::unique_ptr<Region>>;
+
+  std::vector<Chunk> chunks_;
+  std::vector<std::size_t> free_numbers_;
+  std::size_t next_number_ = 0;
+  std::uint64_t mapping_epoch_ = 1;
+  std::int64_t next_physical_ = 0;
+};
+
+}  // namespace opal::sim

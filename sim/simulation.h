@@ -1,0 +1,58 @@
+// The device as a host sees it: registers, a window on memory, and an interrupt. This front header
+// is free of SystemC.
+//
+// Each Simulation owns a SystemC context and runs on the caller's thread. SystemC keeps global
+// state, so a program with threads holds simulation_mutex() around every call.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "sim/device_memory.h"
+#include "sim/spec/hardware.h"
+
+namespace opal::sim {
+
+std::recursive_mutex& simulation_mutex();
+
+class Simulation {
+ public:
+  Simulation(const Hardware& hardware, DeviceMemory& memory);
+  ~Simulation();
+
+  /// Registers are 32 bits wide and take no time. A bad access throws std::out_of_range.
+  void read_registers(std::uint32_t offset, std::span<std::byte> values);
+  std::uint32_t read_register(std::uint32_t offset);
+  void write_register(std::uint32_t offset, std::uint32_t value);
+
+  /// Copies over the host link, and lets that time pass. A bad range throws DeviceFault.
+  void write_memory(DeviceAddress address, std::span<const std::byte> bytes);
+  void read_memory(DeviceAddress address, std::span<std::byte> bytes);
+
+  enum class Wait : std::uint8_t {
+    interrupt,
+    running,  ///< The host got control back so that it can look for signals; wait again.
+    stopped,  ///< Nothing is left to happen.
+  };
+  /// Lets simulated time pass until the interrupt line is high.
+  Wait wait_for_interrupt();
+
+ private:
+  struct Platform;
+  std::unique_ptr<Platform> platform_;
+};
+
+/// DRAM clocks that the device's DRAM module takes to read one burst at each byte address, in
+/// order, with at most `outstanding` in flight.
+std::int64_t measure_dram(const Hardware& hardware, std::span<const std::int64_t> addresses,
+                          std::optional<std::int64_t> outstanding);
+
+/// Which build of the kernels the engines use: "avx2" or "portable".
+std::string_view kernel_path();
+
+}  // namespace opal::sim

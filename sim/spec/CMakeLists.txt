@@ -1,0 +1,1 @@
+opal_layer(opal_spec)

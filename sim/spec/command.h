@@ -1,0 +1,170 @@
+// The binary commands that the driver writes into a core's ring: 512 bytes each, little-endian.
+//
+// Each engine of a core has a semaphore that counts the commands it has completed. A command names
+// the count it needs from each other engine, and starts once all are reached. Strides are in bytes,
+// and loops stand outermost first.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+
+#include "sim/spec/element_type.h"
+#include "sim/spec/units.h"
+#include "sim/spec/vector_isa.h"
+
+namespace opal {
+
+enum class Engine : std::uint8_t { load, array, vector, store };
+inline constexpr int kEngines = 4;
+inline constexpr std::array<std::string_view, kEngines> kEngineNames{"load", "array", "vector",
+                                                                     "store"};
+
+/// Zero is no opcode, so that a blank ring entry faults.
+enum class Opcode : std::uint8_t { load = 1, store, fill, matmul, vector };
+
+enum class Space : std::uint8_t {
+  scratchpad,
+  accumulator,
+  counter,  ///< A vector input that is not read but counted: its address is its value.
+};
+
+/// Where an operand starts in a core's own memories.
+struct LocalOperand {
+  std::uint32_t address;
+  Space space;
+  ElementType type;
+  std::array<std::uint8_t, 2> reserved;
+};
+
+inline constexpr int kTransferLoops = 8;
+
+struct TransferLoop {
+  std::int64_t dram_stride;
+  std::uint32_t extent;
+  std::int32_t local_stride;
+  std::int32_t index_stride;
+  std::uint32_t reserved;
+};
+
+/// The body of load, store and fill. A fill has no DRAM side.
+struct Transfer {
+  DeviceAddress dram_address;
+  /// When `indexed`, each element's DRAM address moves by its int64 in `index` times this.
+  std::int64_t index_scale;
+  /// What a fill writes: a double for real types, otherwise an int64.
+  std::uint64_t fill_bits;
+  LocalOperand local;
+  LocalOperand index;
+  ElementType dram_type;
+  std::uint8_t rank;
+  std::uint8_t indexed;
+  /// An indexed store adds to memory instead of overwriting it.
+  std::uint8_t accumulate;
+  std::uint32_t reserved;
+  std::array<TransferLoop, kTransferLoops> loops;
+};
+
+/// A loop's part in C[batch, m, n] += A[batch, m, k] B[batch, k, n]. Several loops of one role
+/// form one dimension, which is how the array walks a convolution's windows in place.
+enum class LoopRole : std::uint8_t {
+  batch,
+  m,
+  n,
+  k,
+  tap,  ///< Part of k. Without tap packing each of its steps starts a new fold.
+};
+
+inline constexpr int kMatmulLoops = 12;
+
+struct MatmulLoop {
+  std::uint32_t extent;
+  std::int32_t a_stride;
+  std::int32_t b_stride;
+  std::int32_t c_stride;
+  LoopRole role;
+  std::array<std::uint8_t, 3> reserved;
+};
+
+/// A and B share a type: a real one with float32 sums, or int8 with int32 sums.
+struct Matmul {
+  LocalOperand a;
+  LocalOperand b;
+  LocalOperand c;
+  std::uint8_t rank;
+  std::uint8_t accumulate;
+  std::array<std::uint8_t, 6> reserved;
+  std::array<MatmulLoop, kMatmulLoops> loops;
+};
+
+inline constexpr int kVectorLoops = 5;
+
+struct VectorOperand {
+  LocalOperand at;
+  std::array<std::int32_t, kVectorLoops> strides;
+};
+
+/// A program and how its result is written.
+struct VectorProgram {
+  /// Doubles where the bit in `real_constants` is set, otherwise int64s.
+  std::array<std::uint64_t, kVectorConstants> constants;
+  std::array<VectorInstruction, kVectorInstructions> instructions;
+  std::uint16_t real_constants;
+  std::uint8_t input_count;
+  std::uint8_t instruction_count;
+  std::uint8_t result;  ///< The register that goes to the output.
+  Combine combine;
+  /// Writes the running combination along the last loop instead of reducing.
+  std::uint8_t scan;
+  /// A reduction joins what the output holds instead of starting afresh.
+  std::uint8_t accumulate;
+};
+
+/// Runs a program at every point of five loops. Unused loops have extent 1.
+struct Vector {
+  VectorProgram program;
+  std::array<std::uint32_t, kVectorLoops> extents;
+  VectorOperand output;
+  std::array<VectorOperand, kVectorInputs> inputs;
+};
+
+inline constexpr std::size_t kCommandBytes = 512;
+
+struct Command {
+  Opcode opcode;
+  /// The engine spends the command's time, but moves and computes no values.
+  std::uint8_t timing_only;
+  std::array<std::uint8_t, 2> reserved;
+  /// The counts to wait for from the three other engines, in the order of `Engine`.
+  std::array<std::uint32_t, kEngines - 1> waits;
+  union {
+    std::array<std::uint8_t, kCommandBytes - 16> bytes{};
+    Transfer transfer;
+    Matmul matmul;
+    Vector vector;
+  };
+};
+static_assert(sizeof(Command) == kCommandBytes && std::is_trivially_copyable_v<Command>);
+
+constexpr Engine engine_of(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::store: return Engine::store;
+    case Opcode::matmul: return Engine::array;
+    case Opcode::vector: return Engine::vector;
+    default: return Engine::load;
+  }
+}
+
+/// Where a command for engine `own` keeps the count that it needs from `other`.
+constexpr std::size_t wait_slot(Engine own, Engine other) {
+  return static_cast<std::size_t>(other) - (other > own ? 1 : 0);
+}
+
+/// Why `command` is malformed, or nothing. Addresses are for the engines to check.
+std::string malformation(const Command& command);
+
+/// One line of text for any 512 bytes.
+std::string disassemble(const Command& command);
+
+}  // namespace opal

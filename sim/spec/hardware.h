@@ -1,0 +1,105 @@
+// The parameters of one device. parameters.cpp declares each one's unit, default, range and
+// meaning; validation, the Python class and the table in the docs follow from there.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "sim/spec/units.h"
+
+namespace opal {
+
+enum class Dataflow : std::uint8_t { ws, os, is };
+enum class ArrayModel : std::uint8_t { tlm };
+enum class DramModel : std::uint8_t { banked, ideal };
+enum class TilingPolicy : std::uint8_t { fastest, fewest_folds };
+enum class DepthwiseEngine : std::uint8_t { vector, array };
+
+struct Hardware {
+  /// The `default` preset.
+  Hardware();
+
+  std::int64_t cores;
+  std::int64_t clock_mhz;
+
+  struct Queue {
+    Cycles launch_cycles, fetch_cycles;
+    std::int64_t depth;
+  } queue;
+
+  struct Array {
+    std::int64_t rows, cols, count;
+    Dataflow dataflow;
+    ArrayModel model;
+    bool preload, pack_taps;
+    std::int64_t macs_32bit, macs_16bit, macs_8bit;
+  } array;
+
+  struct Sram {
+    std::int64_t kib, banks, bank_bytes;
+    std::int64_t bytes() const { return kib * 1024; }
+  } scratchpad, accumulator;
+
+  struct VectorUnit {
+    std::int64_t lanes;
+    Cycles special_cycles, latency_cycles;
+  } vector;
+
+  struct Dma {
+    std::int64_t bytes_per_cycle, outstanding;
+    Cycles setup_cycles;
+  } dma;
+
+  struct Host {
+    Cycles latency_cycles;
+    std::int64_t bytes_per_cycle;
+  } host;
+
+  struct Dram {
+    DramModel model;
+    std::int64_t mib, channels, burst_bytes, page_bytes, arbitration_bursts, clock_mhz;
+    std::int64_t bytes() const { return mib << 20; }
+  } dram;
+
+  struct Driver {
+    TilingPolicy tiling;
+    DepthwiseEngine depthwise;
+  } driver;
+
+  /// What the DRAM can move in one core cycle at best; infinite if nothing limits it.
+  double peak_dram_bytes_per_cycle() const;
+};
+
+/// A choice is held as its name.
+using ParameterValue = std::variant<bool, std::int64_t, double, std::string>;
+
+struct Parameter {
+  std::string key;
+  std::string unit;
+  std::string meaning;
+  ParameterValue default_value;
+  /// The values that it takes, in words: "1 to 4096", "ws, os, is".
+  std::string allowed;
+  std::function<ParameterValue(const Hardware&)> get;
+  /// Returns false, and changes nothing, for a value that is not allowed.
+  std::function<bool(Hardware&, const ParameterValue&)> set;
+};
+
+std::span<const Parameter> parameters();
+
+// These throw std::invalid_argument with the key, what is allowed, and the nearest known name.
+const Parameter& find_parameter(std::string_view key);
+/// A string is also read as the number or truth value that it spells. Choices ignore letter case.
+void set_parameter(Hardware& hardware, std::string_view key, const ParameterValue& value);
+/// Checks the rules that tie several parameters together.
+void validate(const Hardware& hardware);
+Hardware preset(std::string_view name);
+
+std::vector<std::string> preset_names();
+
+}  // namespace opal

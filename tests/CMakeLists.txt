@@ -1,0 +1,18 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# One program per layer, from the folder of that name. gtest_main stands first because SystemC has
+# a main() too, and the linker takes the first that it meets.
+function(opal_test layer)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  add_executable(test_${layer} ${sources})
+  target_link_libraries(test_${layer} PRIVATE GTest::gtest_main GTest::gmock opal_${layer} ${ARGN})
+  target_compile_definitions(test_${layer} PRIVATE OPAL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  gtest_discover_tests(test_${layer} DISCOVERY_MODE PRE_TEST)
+endfunction()
+
+opal_test(spec)
+opal_test(kernels)
+opal_test(layout)
+opal_test(sim)
+opal_test(driver)
