@@ -1,0 +1,240 @@
+// The one declaration of every hardware parameter.
+#include <algorithm>
+#include <bit>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "sim/spec/dram_mapping.h"
+#include "sim/spec/hardware.h"
+
+namespace opal {
+namespace {
+
+// A domain is the set of values that a parameter takes. `words` describes it, `read` turns a user's
+// value into the field's, if it belongs, and `show` turns it back.
+
+std::optional<std::string> lower_case_text(const ParameterValue& value) {
+  const auto* text = std::get_if<std::string>(&value);
+  if (text == nullptr) return std::nullopt;
+  std::string lower = *text;
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+/// Every range lies far inside the integers that a double holds exactly.
+std::optional<double> number(const ParameterValue& value) {
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) return static_cast<double>(*integer);
+  if (const auto* real = std::get_if<double>(&value)) return *real;
+  if (const auto* text = std::get_if<std::string>(&value)) {
+    double parsed = 0;
+    const char* last = text->data() + text->size();
+    const auto [end, error] = std::from_chars(text->data(), last, parsed);
+    if (error == std::errc{} && end == last) return parsed;
+  }
+  return std::nullopt;
+}
+
+struct Range {
+  std::int64_t low, high;
+
+  std::string words() const { return std::to_string(low) + " to " + std::to_string(high); }
+  std::optional<std::int64_t> read(const ParameterValue& value) const {
+    const auto real = number(value);
+    if (!real || *real != std::floor(*real)) return std::nullopt;
+    if (*real < static_cast<double>(low) || *real > static_cast<double>(high)) return std::nullopt;
+    return static_cast<std::int64_t>(*real);
+  }
+  static ParameterValue show(std::int64_t field) { return field; }
+};
+
+struct PowerOfTwo {
+  std::int64_t low, high;
+
+  std::string words() const { return "a power of two, " + Range{low, high}.words(); }
+  std::optional<std::int64_t> read(const ParameterValue& value) const {
+    const auto integer = Range{low, high}.read(value);
+    if (integer && std::has_single_bit(static_cast<std::uint64_t>(*integer))) return integer;
+    return std::nullopt;
+  }
+  static ParameterValue show(std::int64_t field) { return field; }
+};
+
+struct Flag {
+  static std::string words() { return "true, false"; }
+  static std::optional<bool> read(const ParameterValue& value) {
+    if (const auto* flag = std::get_if<bool>(&value)) return *flag;
+    const auto text = lower_case_text(value);
+    if (text == "true" || text == "false") return text == "true";
+    return std::nullopt;
+  }
+  static ParameterValue show(bool field) { return field; }
+};
+
+template <typename Enum>
+struct Choice {
+  std::vector<const char*> names;  ///< In the order of the enumerators.
+
+  std::string words() const {
+    std::string list;
+    for (const char* name : names) list.append(list.empty() ? "" : ", ").append(name);
+    return list;
+  }
+  std::optional<Enum> read(const ParameterValue& value) const {
+    const auto name = std::ranges::find(names, lower_case_text(value).value_or(""));
+    if (name == names.end()) return std::nullopt;
+    return static_cast<Enum>(name - names.begin());
+  }
+  ParameterValue show(Enum field) const { return names.at(static_cast<std::size_t>(field)); }
+};
+
+struct Mapping {
+  static std::string words() { return std::string(kDramMappingRule); }
+  static std::optional<std::string> read(const ParameterValue& value) {
+    auto text = lower_case_text(value);
+    return text && parse_dram_mapping(*text) ? text : std::nullopt;
+  }
+  static ParameterValue show(const std::string& field) { return field; }
+};
+
+template <typename Field, typename Domain>
+Parameter declare(const char* key, Field field, const char* unit, ParameterValue default_value,
+                  const Domain& domain, const char* meaning) {
+  return {key,
+          unit,
+          meaning,
+          std::move(default_value),
+          domain.words(),
+          [=](const Hardware& hardware) { return domain.show(field(hardware)); },
+          [=](Hardware& hardware, const ParameterValue& value) {
+            const auto accepted = domain.read(value);
+            if (accepted) field(hardware) = *accepted;
+            return accepted.has_value();
+          }};
+}
+
+constexpr Range kMegahertz{1, 100'000};
+constexpr Range kDelay{0, 1'000'000};
+constexpr Range kWidth{1, 1 << 20};
+constexpr Range kClocks{0, 10'000};
+
+// A parameter's key is the path of its field, so the two cannot disagree.
+// clang-format off
+#define KEY(path) #path, [](auto& hardware) -> auto& { return hardware.path; }
+
+std::vector<Parameter> declare_all() {
+  return {
+    declare(KEY(cores), "", 1, Range{1, 64}, "Cores, which share the DRAM"),
+    declare(KEY(clock_mhz), "MHz", 1000, kMegahertz, "The core clock, whose cycles reports count"),
+
+    declare(KEY(queue.launch_cycles), "cycles", 100, kDelay,
+            "From the doorbell to the first command"),
+    declare(KEY(queue.fetch_cycles), "cycles", 4, kDelay, "To fetch and dispatch one command"),
+    declare(KEY(queue.depth), "commands", 32, Range{1, 65536}, "Length of each engine's queue"),
+
+    declare(KEY(array.rows), "cells", 32, Range{1, 4096}, "Height of the systolic array"),
+    declare(KEY(array.cols), "cells", 32, Range{1, 4096}, "Width of the systolic array"),
+    declare(KEY(array.count), "", 1, Range{1, 64},
+            "Arrays in a core, which share a command's folds"),
+    declare(KEY(array.dataflow), "", "ws", Choice<Dataflow>{{"ws", "os", "is"}},
+            "What stays in the cells: weights, outputs or inputs"),
+    declare(KEY(array.model), "", "tlm", Choice<ArrayModel>{{"tlm"}}, "How the array is simulated"),
+    declare(KEY(array.preload), "", true, Flag{},
+            "The next fold's stationary operand loads while this fold streams (ws and is)"),
+    declare(KEY(array.pack_taps), "", true, Flag{},
+            "Several filter taps of a convolution may share one fold"),
+    declare(KEY(array.macs_32bit), "MACs/cycle", 1, Range{1, 64},
+            "What a cell does along K on 32-bit operands"),
+    declare(KEY(array.macs_16bit), "MACs/cycle", 2, Range{1, 64}, "The same on 16-bit operands"),
+    declare(KEY(array.macs_8bit), "MACs/cycle", 4, Range{1, 64}, "The same on 8-bit operands"),
+
+    declare(KEY(scratchpad.kib), "KiB", 2048, Range{4, 1 << 20}, "A core's memory for operands"),
+    declare(KEY(scratchpad.banks), "", 64, Range{1, 65536}, "Banks that work in parallel"),
+    declare(KEY(scratchpad.bank_bytes), "bytes/cycle", 16, PowerOfTwo{4, 1024}, "Width of a bank"),
+    declare(KEY(accumulator.kib), "KiB", 512, Range{1, 1 << 20}, "A core's memory for sums"),
+    declare(KEY(accumulator.banks), "", 64, Range{1, 65536}, "Banks that work in parallel"),
+    declare(KEY(accumulator.bank_bytes), "bytes/cycle", 16, PowerOfTwo{4, 1024}, "Width of a bank"),
+
+    declare(KEY(vector.lanes), "elements", 32, Range{1, 65536}, "Width of the vector unit"),
+    declare(KEY(vector.special_cycles), "cycles", 2, Range{1, 1024},
+            "Time per vector of a special function, such as exp"),
+    declare(KEY(vector.latency_cycles), "cycles", 8, kDelay, "Pipeline depth, paid once a command"),
+
+    declare(KEY(dma.bytes_per_cycle), "bytes/cycle", 128, kWidth, "Width of each DMA engine"),
+    declare(KEY(dma.outstanding), "bursts", 128, Range{1, 65536},
+            "The most that one engine keeps in flight"),
+    declare(KEY(dma.setup_cycles), "cycles", 4, kDelay, "To start one descriptor"),
+
+    declare(KEY(host.latency_cycles), "cycles", 1000, Range{0, 1'000'000'000},
+            "To start a copy to or from the host"),
+    declare(KEY(host.bytes_per_cycle), "bytes/cycle", 16, kWidth, "Bandwidth of the host link"),
+
+    declare(KEY(dram.model), "", "banked", Choice<DramModel>{{"banked", "ideal"}},
+            "An ideal DRAM has no latency, banks or limit on bandwidth"),
+    declare(KEY(dram.mib), "MiB", 32768, Range{1, 1 << 20}, "Capacity of all channels together"),
+    declare(KEY(dram.clock_mhz), "MHz", 1000, kMegahertz, "The clock that dram.timing counts"),
+    declare(KEY(dram.channels), "", 4, Range{1, 64}, "Data buses, each with its own controller"),
+    declare(KEY(dram.ranks), "", 2, PowerOfTwo{1, 8}, "Ranks on a channel"),
+    declare(KEY(dram.bank_groups), "", 4, PowerOfTwo{1, 8}, "Bank groups in a rank"),
+    declare(KEY(dram.banks_per_group), "", 4, PowerOfTwo{1, 16}, "Banks in a bank group"),
+    declare(KEY(dram.row_bytes), "bytes", 8192, PowerOfTwo{256, 65536},
+            "The row that a bank holds open; at least a burst"),
+    declare(KEY(dram.burst_bytes), "bytes", 64, PowerOfTwo{16, 1024}, "The unit of every transfer"),
+    declare(KEY(dram.page_bytes), "bytes", 4096, PowerOfTwo{64, 1 << 20},
+            "The page table's granule; at least a burst"),
+    declare(KEY(dram.mapping), "", "row rank bank column group channel column:16", Mapping{},
+            "The digits of a burst's number, most significant first; column:N is the low N columns"),
+    declare(KEY(dram.arbitration_bursts), "bursts", 128, Range{1, 65536},
+            "The batch that one DMA engine hands to the controller at a time"),
+    declare(KEY(dram.queue_bursts), "bursts", 32, Range{1, 1024},
+            "A channel's queue of requests that wait for room at their bank"),
+    declare(KEY(dram.bank_queue_bursts), "bursts", 8, Range{1, 64}, "Each bank's own queue"),
+
+    declare(KEY(dram.timing.burst), "DRAM clocks", 4, Range{1, 1024}, "A burst on the data bus"),
+    declare(KEY(dram.timing.cl), "DRAM clocks", 14, kClocks, "Read command to data"),
+    declare(KEY(dram.timing.cwl), "DRAM clocks", 10, kClocks, "Write command to data"),
+    declare(KEY(dram.timing.rcd), "DRAM clocks", 14, kClocks, "Activate to read or write"),
+    declare(KEY(dram.timing.rp), "DRAM clocks", 14, kClocks, "Precharge to activate"),
+    declare(KEY(dram.timing.ras), "DRAM clocks", 32, kClocks, "Activate to precharge"),
+    declare(KEY(dram.timing.rtp), "DRAM clocks", 8, kClocks, "Read to precharge"),
+    declare(KEY(dram.timing.wr), "DRAM clocks", 15, kClocks, "End of written data to precharge"),
+    declare(KEY(dram.timing.ccd_s), "DRAM clocks", 4, Range{0, 1024},
+            "Burst to burst, across bank groups"),
+    declare(KEY(dram.timing.ccd_l), "DRAM clocks", 5, Range{0, 1024},
+            "Burst to burst, in one bank group"),
+    declare(KEY(dram.timing.rrd_s), "DRAM clocks", 4, kClocks,
+            "Activate to activate, across bank groups"),
+    declare(KEY(dram.timing.rrd_l), "DRAM clocks", 5, kClocks,
+            "Activate to activate, in one bank group"),
+    declare(KEY(dram.timing.faw), "DRAM clocks", 21, kClocks,
+            "The window in which a rank takes four activates"),
+    declare(KEY(dram.timing.wtr_s), "DRAM clocks", 3, kClocks,
+            "End of written data to a read, across bank groups"),
+    declare(KEY(dram.timing.wtr_l), "DRAM clocks", 8, kClocks,
+            "End of written data to a read, in one bank group"),
+    declare(KEY(dram.timing.rtrs), "DRAM clocks", 1, kClocks,
+            "Idle time of the data bus when its driver changes"),
+    declare(KEY(dram.timing.rfc), "DRAM clocks", 350, kClocks, "Length of a refresh"),
+    declare(KEY(dram.timing.refi), "DRAM clocks", 7800, kDelay,
+            "Interval between a rank's refreshes; 0 turns them off"),
+
+    declare(KEY(driver.tiling), "", "fastest", Choice<TilingPolicy>{{"fastest", "fewest_folds"}},
+            "Tiles are chosen for the least estimated time, or the fewest array cycles"),
+    declare(KEY(driver.depthwise), "", "vector", Choice<DepthwiseEngine>{{"vector", "array"}},
+            "The engine for depthwise convolutions"),
+  };
+}
+
+#undef KEY
+// clang-format on
+
+}  // namespace
+
+std::span<const Parameter> parameters() {
+  static const std::vector<Parameter> all = declare_all();
+  return all;
+}
+
+}  // namespace opal

@@ -1,0 +1,96 @@
+// The named devices, each as its differences from the defaults.
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "sim/spec/hardware.h"
+#include "sim/spec/nearest_name.h"
+
+namespace opal {
+namespace {
+
+struct Preset {
+  std::string name;
+  std::vector<std::pair<std::string_view, ParameterValue>> overrides;
+};
+
+const std::vector<Preset>& presets() {
+  static const std::vector<Preset> all{
+      {"default", {}},
+      {"edge",
+       {{"clock_mhz", 500},
+        {"array.rows", 16},
+        {"array.cols", 16},
+        {"scratchpad.kib", 256},
+        {"scratchpad.banks", 16},
+        {"accumulator.kib", 64},
+        {"accumulator.banks", 16},
+        {"vector.lanes", 16},
+        {"dma.bytes_per_cycle", 32},
+        {"dma.outstanding", 32},
+        {"host.bytes_per_cycle", 4},
+        {"dram.mib", 4096},
+        {"dram.channels", 1},
+        {"dram.ranks", 1}}},
+      // Nothing but the array costs time, as in SCALE-Sim without memory stalls.
+      {"scalesim",
+       {{"array.preload", false},
+        {"array.macs_16bit", 1},
+        {"array.macs_8bit", 1},
+        {"scratchpad.kib", 1 << 20},
+        {"scratchpad.banks", 4096},
+        {"accumulator.kib", 1 << 20},
+        {"accumulator.banks", 4096},
+        {"dma.bytes_per_cycle", 65536},
+        {"dram.model", "ideal"},
+        {"driver.tiling", "fewest_folds"},
+        {"driver.depthwise", "array"}}},
+      // `stock_2rank` in reference/dramsim3.csv, with JEDEC's write timings for the speed grade.
+      {"ddr4-3200",
+       {{"clock_mhz", 1600},
+        {"dram.clock_mhz", 1600},
+        {"dram.mib", 16384},
+        {"dram.channels", 1},
+        {"dram.mapping", "row channel rank bank group column"},
+        {"dram.timing.cl", 22},
+        {"dram.timing.cwl", 16},
+        {"dram.timing.rcd", 22},
+        {"dram.timing.rp", 22},
+        {"dram.timing.ras", 52},
+        {"dram.timing.rtp", 12},
+        {"dram.timing.wr", 24},
+        {"dram.timing.ccd_l", 8},
+        {"dram.timing.rrd_l", 8},
+        {"dram.timing.faw", 34},
+        {"dram.timing.wtr_s", 4},
+        {"dram.timing.wtr_l", 12},
+        {"dram.timing.rfc", 560},
+        {"dram.timing.refi", 12480}}},
+  };
+  return all;
+}
+
+}  // namespace
+
+Hardware preset(std::string_view name) {
+  const auto found = std::ranges::find(presets(), name, &Preset::name);
+  if (found == presets().end()) {
+    const std::vector<std::string> names = preset_names();
+    std::string list;
+    for (const std::string& known : names) list.append(list.empty() ? "" : ", ").append(known);
+    throw std::invalid_argument("opal: unknown hardware preset " + quote(name) +
+                                "; the nearest is " + nearest_name(name, names) +
+                                " (allowed: " + list + ")");
+  }
+  Hardware hardware;
+  for (const auto& [key, value] : found->overrides) set_parameter(hardware, key, value);
+  return hardware;
+}
+
+std::vector<std::string> preset_names() {
+  std::vector<std::string> names(presets().size());
+  std::ranges::transform(presets(), names.begin(), &Preset::name);
+  return names;
+}
+
+}  // namespace opal
