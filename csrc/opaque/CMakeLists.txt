@@ -1,0 +1,67 @@
+# The extension module torch_opal._C, built against the PyTorch of the Python interpreter.
+#
+# find_package(Torch) is avoided: with PyPI's wheel it demands a CUDA toolkit.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c
+    "import sys, torch; print(torch.__version__, torch.__path__[0], sys.prefix, sep=';', end='')"
+  OUTPUT_VARIABLE torch_facts ERROR_VARIABLE torch_error RESULT_VARIABLE torch_status)
+if(NOT torch_status EQUAL 0)
+  message(FATAL_ERROR
+    "opal: ${Python_EXECUTABLE} cannot import torch. Install PyTorch 2.13 or later.\n"
+    "${torch_error}")
+endif()
+list(POP_FRONT torch_facts TORCH_VERSION torch_dir python_prefix)
+if(TORCH_VERSION VERSION_LESS 2.13)
+  message(FATAL_ERROR "opal: PyTorch 2.13 or later is needed, but this one is ${TORCH_VERSION}.")
+endif()
+
+# PyPI keeps headers and libraries in the package, and conda-forge in the environment's prefix.
+# Nothing is cached, because an isolated build finds PyTorch in a new place each time.
+set(torch_roots PATHS ${torch_dir} ${python_prefix} NO_DEFAULT_PATH NO_CACHE)
+find_path(torch_include ATen/OpaqueTensorImpl.h ${torch_roots} PATH_SUFFIXES include REQUIRED)
+foreach(name c10 torch_cpu torch_python)
+  find_library(${name}_library ${name} ${torch_roots} PATH_SUFFIXES lib REQUIRED)
+  list(APPEND torch_libraries ${${name}_library})
+endforeach()
+
+# The pybind11 that PyTorch ships is the one that it was built with. conda-forge ships none, and
+# pins its own package to a compatible one.
+find_path(pybind11_include pybind11/pybind11.h
+  ${torch_roots} PATH_SUFFIXES include ../pybind11/include)
+if(NOT pybind11_include)
+  message(FATAL_ERROR "opal: this PyTorch comes without pybind11. Install the pybind11 package.")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp)
+Python_add_library(_C MODULE WITH_SOABI ${sources})
+target_include_directories(_C SYSTEM PRIVATE
+  ${torch_include} ${torch_include}/torch/csrc/api/include ${pybind11_include})
+target_compile_definitions(_C PRIVATE AT_PER_OPERATOR_HEADERS)
+target_link_libraries(_C PRIVATE opal_driver ${torch_libraries})
+# `import torch` has loaded PyTorch's libraries by the time this module needs them, so no path to
+# them is stored. A SystemC outside the system's folders does need one.
+cmake_path(GET SYSTEMC_LIBRARY PARENT_PATH systemc_dir)
+if(NOT systemc_dir IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+  set_target_properties(_C PROPERTIES INSTALL_RPATH ${systemc_dir})
+endif()
+set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+# clang-tidy cannot read GCC's precompiled headers: give it a build directory that was configured
+# with -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON.
+target_precompile_headers(_C PRIVATE
+  <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+if(CCACHE_PROGRAM AND CMAKE_CXX_COMPILER_LAUNCHER STREQUAL CCACHE_PROGRAM)
+  set_property(TARGET _C PROPERTY CXX_COMPILER_LAUNCHER
+    ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE_PROGRAM})
+  target_compile_options(_C PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+endif()
+
+file(CONFIGURE OUTPUT _build.py CONTENT [[
+"""Written by the build: the PyTorch that the extension module was compiled against."""
+
+TORCH_VERSION = "@TORCH_VERSION@"
+]] @ONLY)
+install(TARGETS _C LIBRARY DESTINATION torch_opal)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_build.py DESTINATION torch_opal)
