@@ -1,0 +1,29 @@
+"""Opal: a PyTorch device whose hardware is a SystemC model.
+
+Importing this package registers the device "opal" and the module `torch.opal`.
+"""
+
+from torch_opal import _compatibility  # noqa: F401
+
+# isort: split
+from torch_opal import _device
+from torch_opal._C import DeviceFault, is_opaque
+from torch_opal._configure import configure
+from torch_opal._dram import measure_dram
+from torch_opal._hardware import Hardware
+from torch_opal._profile import profile
+from torch_opal._report import Report
+from torch_opal._version import __version__
+
+__all__ = [
+    "DeviceFault",
+    "Hardware",
+    "Report",
+    "__version__",
+    "configure",
+    "is_opaque",
+    "measure_dram",
+    "profile",
+]
+
+_device.register()

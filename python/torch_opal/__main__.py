@@ -1,0 +1,3 @@
+from torch_opal._cli import main
+
+main()

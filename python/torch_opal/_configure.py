@@ -1,0 +1,63 @@
+"""`configure`: chooses the hardware that the device simulates, and what a CPU fallback does."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from torch_opal import _C
+from torch_opal._files import StrPath
+from torch_opal._hardware import Hardware, as_hardware
+
+Fallback = Literal["warn", "allow", "error"]
+
+
+@dataclass(frozen=True)
+class _Settings:
+    hardware: Hardware
+    fallback: str
+
+    def apply(self) -> None:
+        if self.hardware != current_hardware():
+            _C.configure(dict(self.hardware))
+        _C.set_fallback(self.fallback)
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """Settings that are already in force. Leaving a `with` block puts back the earlier ones."""
+
+    _settings: _Settings
+    _earlier: _Settings
+
+    def __enter__(self) -> Hardware:
+        self._settings.apply()
+        return self._settings.hardware
+
+    def __exit__(self, *exception: object) -> None:
+        self._earlier.apply()
+
+    def __repr__(self) -> str:
+        return f"configure({self._settings.hardware!r}, fallback={self._settings.fallback!r})"
+
+
+def configure(
+    hw: Hardware | StrPath | None = None, *, fallback: Fallback = "warn"
+) -> Configuration:
+    """Sets up the device from now on, or for a `with` block. Live tensors keep their values.
+
+    Args:
+        hw: A `Hardware`, a preset's name or a TOML file. Without it, the hardware stays.
+        fallback: What an operator does that the device lacks. "warn" and "allow" run it on the
+            CPU, the first with one warning per operator; "error" raises.
+    """
+    if fallback not in get_args(Fallback):
+        raise ValueError(
+            f"opal: fallback must be one of {', '.join(get_args(Fallback))}, not {fallback!r}"
+        )
+    earlier = _Settings(current_hardware(), _C.fallback_policy())
+    settings = _Settings(earlier.hardware if hw is None else as_hardware(hw), fallback)
+    settings.apply()
+    return Configuration(settings, earlier)
+
+
+def current_hardware() -> Hardware:
+    return Hardware(_C.current_hardware())

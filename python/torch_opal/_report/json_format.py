@@ -1,0 +1,67 @@
+"""The stored form of a report: JSON with the names of `Report` and `OpRecord`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from torch_opal._report.record import OpRecord
+
+if TYPE_CHECKING:
+    from torch_opal._report.report import Report
+
+FORMAT_VERSION = 1
+LIMIT_MIB = 1024
+
+
+@dataclass(frozen=True)
+class StoredReport:
+    format_version: int
+    versions: dict[str, str]
+    hardware: dict[str, bool | int | float | str]
+    total_cycles: int
+    ops: list[OpRecord]
+
+
+def render(report: Report) -> str:
+    """A line to each record, so that two files compare well as text."""
+    head = StoredReport(
+        FORMAT_VERSION, report.versions, dict(report.hardware), report.total_cycles, ops=[]
+    )
+    records = ",".join(f"\n    {json.dumps(asdict(op))}" for op in report.ops)
+    before, _, after = json.dumps(asdict(head), indent=2).rpartition("[]")
+    return f"{before}[{records}\n  ]{after}\n"
+
+
+def parse(text: str) -> StoredReport:
+    import pydantic  # Slow to import, and only needed here.
+
+    _require_known_version(text)
+    try:
+        stored = pydantic.TypeAdapter(StoredReport).validate_json(text, strict=True)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise ValueError(f"opal: not an Opal report, or damaged: {place}: {first['msg']}") from None
+    if (total := sum(op.cycles for op in stored.ops)) != stored.total_cycles:
+        raise ValueError(
+            f"opal: the report is damaged: total_cycles is {stored.total_cycles}, but its "
+            f"operators add up to {total}"
+        )
+    return stored
+
+
+def _require_known_version(text: str) -> None:
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"opal: not JSON, or cut short: {error}") from None
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise ValueError("opal: not an Opal report: it has no valid format_version")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"opal: the report has format_version {version}, which is newer than this Opal reads "
+            f"({FORMAT_VERSION}); upgrade Opal"
+        )

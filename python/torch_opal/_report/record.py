@@ -1,0 +1,91 @@
+"""What a report keeps of one operator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+from torch_opal._hardware import Hardware
+
+# The device's counters that are attributes of a record; the others are in its `counters`.
+_HEADLINE_COUNTERS = ("cycles", "array_cycles", "dram_read_bytes", "dram_write_bytes")
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    shape: tuple[int, ...]
+    dtype: str
+    layout: str
+
+
+@dataclass(frozen=True, slots=True)
+class OpRecord:
+    """One operator, transfer or layout conversion.
+
+    Attributes:
+        name: The operator, such as "aten::convolution".
+        module: The qualified name of the module that ran it; empty for the outermost.
+        note: Why it fell back to the CPU, or needed a conversion.
+        cycles: How far it moved the device's completion time.
+        array_cycles: The arrays' busy time, with fill and drain.
+        macs: The multiply-accumulates of the mathematical operator.
+        dram_read_bytes: As moved on the bus, in whole bursts; so is `dram_write_bytes`.
+        utilisation: `macs` as a share of what the arrays could have done in `cycles`.
+        counters: The device's other performance counters, by name.
+    """
+
+    name: str
+    module: str
+    kind: Literal["native", "transfer", "fallback", "conversion"]
+    note: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    cycles: int
+    array_cycles: int
+    macs: int
+    dram_read_bytes: int
+    dram_write_bytes: int
+    utilisation: float
+    counters: dict[str, int] = field(hash=False, repr=False)
+
+    @property
+    def row_hit_rate(self) -> float:
+        """The share of DRAM bursts that found their row open."""
+        hits = self.counters.get("dram_row_hits", 0)
+        return hits / (hits + self.counters.get("dram_activates", 0)) if hits else 0.0
+
+    @classmethod
+    def from_driver(cls, record: Mapping[str, Any], hardware: Hardware) -> OpRecord:
+        counters = dict(record["counters"])
+        headline = {name: counters.pop(name) for name in _HEADLINE_COUNTERS}
+        inputs, macs = _tensors(record["inputs"]), record["macs"]
+        used_array = macs and headline["array_cycles"]
+        peak = headline["cycles"] * _peak_macs_per_cycle(hardware, inputs) if used_array else 0
+        return cls(
+            name=record["name"],
+            module=record["module"],
+            kind=record["kind"],
+            note=record["note"],
+            inputs=inputs,
+            outputs=_tensors(record["outputs"]),
+            macs=macs,
+            utilisation=macs / peak if peak else 0.0,
+            counters=counters,
+            **headline,
+        )
+
+
+def _tensors(descriptions: Sequence[Mapping[str, Any]]) -> tuple[TensorInfo, ...]:
+    return tuple(TensorInfo(tuple(d["shape"]), d["dtype"], d["layout"]) for d in descriptions)
+
+
+def _peak_macs_per_cycle(hardware: Hardware, operands: Sequence[TensorInfo]) -> int:
+    # The factors are the narrowest operands: a bias may be wider.
+    widths = (getattr(torch, operand.dtype, torch.float32).itemsize * 8 for operand in operands)
+    bits = min([32, *widths])
+    cells = hardware["array.rows"] * hardware["array.cols"]
+    arrays = hardware["cores"] * hardware["array.count"]
+    return int(arrays * cells * hardware[f"array.macs_{bits}bit"])

@@ -1,0 +1,5 @@
+"""Opal's version, which the build takes from CMakeLists.txt."""
+
+from importlib.metadata import version
+
+__version__ = version("torch-opal")

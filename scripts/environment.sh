@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# Sourced by the scripts: moves to the checkout, and sets up .venv's tools and the compiler cache.
+set -euo pipefail
+cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
+export PATH="$PWD/.venv/bin:$PATH"
+
+# With relative paths in its keys, ccache serves every checkout from the same entries.
+export CCACHE_BASEDIR="$PWD" CCACHE_NOHASHDIR=1
+
+# A compiler that reads libtorch's headers takes up to 2 GiB.
+affordable_jobs() {
+  local kib limit
+  kib=$(awk '/^MemAvailable:/ { print $2 }' /proc/meminfo)
+  limit=$(cat /sys/fs/cgroup/memory.max 2>/dev/null || true)
+  if [[ $limit =~ ^[0-9]+$ ]] && ((limit / 1024 < kib)); then kib=$((limit / 1024)); fi
+  local by_memory=$((kib >> 21)) cores
+  cores=$(nproc)
+  echo $((by_memory < 1 ? 1 : by_memory < cores ? by_memory : cores))
+}
+export CMAKE_BUILD_PARALLEL_LEVEL="${CMAKE_BUILD_PARALLEL_LEVEL:-$(affordable_jobs)}"
+
+# configure_native DIRECTORY [OPTION]...: the C++ layers and their tests, without libtorch.
+configure_native() {
+  cmake -S . -B "$1" -G Ninja --log-level=WARNING -DOPAL_BUILD_TESTS=ON "${@:2}"
+}
+
+# test_native DIRECTORY [OPTION]...
+test_native() {
+  configure_native "$@"
+  cmake --build "$1"
+  ctest --test-dir "$1" --parallel "$CMAKE_BUILD_PARALLEL_LEVEL" --no-tests=error \
+    --output-on-failure --progress
+}
