@@ -22,7 +22,7 @@ namespace opal {
 /// A parsed layout. It knows no shape; `Placement` binds it to one.
 class Layout {
  public:
-  static constexpr std::size_t kMaxSpecLength = 1024;
+  static constexpr std::size_t kMaxSpecLength = 4096;  ///< Above the longest str().
   static constexpr std::size_t kMaxTokens = 64;
   /// The largest block, alignment or skew.
   static constexpr std::int64_t kMaxNumber = std::int64_t{1} << 40;
