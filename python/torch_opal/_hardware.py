@@ -57,6 +57,10 @@ class Hardware(Mapping[str, Any]):
         """Writes a TOML file with every value, which `load` reads back."""
         _files.write_text(Path(path), _hardware_file.render(self))
 
+    def _peak_macs_per_cycle(self, bits: int) -> int:
+        cells = self["cores"] * self["array.count"] * self["array.rows"] * self["array.cols"]
+        return int(cells * self[f"array.macs_{bits}bit"])
+
     def __getitem__(self, key: str) -> Any:
         if key in self._values:
             return self._values[key]

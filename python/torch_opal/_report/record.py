@@ -62,8 +62,10 @@ class OpRecord:
         counters = dict(record["counters"])
         headline = {name: counters.pop(name) for name in _HEADLINE_COUNTERS}
         inputs, macs = _tensors(record["inputs"]), record["macs"]
-        used_array = macs and headline["array_cycles"]
-        peak = headline["cycles"] * _peak_macs_per_cycle(hardware, inputs) if used_array else 0
+        utilisation = 0.0
+        if headline["array_cycles"] and headline["cycles"]:
+            peak = hardware._peak_macs_per_cycle(_factor_bits(inputs))
+            utilisation = macs / (peak * headline["cycles"])
         return cls(
             name=record["name"],
             module=record["module"],
@@ -72,7 +74,7 @@ class OpRecord:
             inputs=inputs,
             outputs=_tensors(record["outputs"]),
             macs=macs,
-            utilisation=macs / peak if peak else 0.0,
+            utilisation=utilisation,
             counters=counters,
             **headline,
         )
@@ -82,10 +84,6 @@ def _tensors(descriptions: Sequence[Mapping[str, Any]]) -> tuple[TensorInfo, ...
     return tuple(TensorInfo(tuple(d["shape"]), d["dtype"], d["layout"]) for d in descriptions)
 
 
-def _peak_macs_per_cycle(hardware: Hardware, operands: Sequence[TensorInfo]) -> int:
+def _factor_bits(operands: Sequence[TensorInfo]) -> int:
     # The factors are the narrowest operands: a bias may be wider.
-    widths = (getattr(torch, operand.dtype, torch.float32).itemsize * 8 for operand in operands)
-    bits = min([32, *widths])
-    cells = hardware["array.rows"] * hardware["array.cols"]
-    arrays = hardware["cores"] * hardware["array.count"]
-    return int(arrays * cells * hardware[f"array.macs_{bits}bit"])
+    return min([32, *(getattr(torch, t.dtype, torch.float32).itemsize * 8 for t in operands)])

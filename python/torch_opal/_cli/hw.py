@@ -1,0 +1,24 @@
+"""`opal hw`."""
+
+import math
+from typing import Annotated
+
+import typer
+
+from torch_opal import _C, _hardware_file
+from torch_opal._cli.options import Settings, resolve_hardware
+
+
+def hw(
+    name: Annotated[
+        str, typer.Argument(metavar="[NAME|FILE]", help="A preset, or a TOML file.")
+    ] = "default",
+    settings: Settings = None,
+) -> None:
+    """Print every hardware parameter, as a TOML file to edit and give to --hw."""
+    hardware = resolve_hardware(name, settings)
+    bandwidth = _C.peak_dram_bytes_per_cycle(dict(hardware))
+    dram = f"{bandwidth:.4g} bytes" if math.isfinite(bandwidth) else "any number of bytes"
+    print(f"# Presets: {', '.join(_C.preset_names())}")
+    print(f"# Peak per cycle: {hardware._peak_macs_per_cycle(32):,} float32 MACs, {dram} of DRAM")
+    print(_hardware_file.render(hardware), end="")

@@ -1,0 +1,29 @@
+"""The arguments that several subcommands share."""
+
+from typing import Annotated
+
+import typer
+
+from torch_opal import _workloads
+from torch_opal._hardware import Hardware
+
+WorkloadName = Annotated[
+    str, typer.Argument(metavar="WORKLOAD", help=f"One of {_workloads.FORMS}.")
+]
+HardwareName = Annotated[
+    str, typer.Option("--hw", metavar="NAME|FILE", help="A preset, or a TOML file.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a hardware parameter. Repeatable."),
+]
+
+
+def resolve_hardware(name: str, settings: list[str] | None) -> Hardware:
+    changes = {}
+    for setting in settings or []:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise ValueError(f'opal: --set takes KEY=VALUE, as in array.rows=64, not "{setting}"')
+        changes[key.strip()] = value.strip()
+    return Hardware.load(name).replace(changes)

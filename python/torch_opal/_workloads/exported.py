@@ -1,0 +1,68 @@
+"""`FILE.pt2`: a program that `torch.export.save` wrote, run on its example inputs."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.utils._pytree import tree_map_only
+
+from torch_opal._module_names import module_names
+from torch_opal._workloads.workload import Workload
+
+
+def load(path: Path) -> Workload:
+    if not zipfile.is_zipfile(path):
+        raise ValueError(f"opal: {path} is not a file from torch.export.save, or is cut short")
+    with path.open("rb") as file:
+        program = torch.export.load(file)
+    if program.example_inputs is None:
+        raise ValueError(f"opal: {path} was saved without example inputs")
+    args, kwargs = program.example_inputs
+    return Workload(_Program(program.module()), f"weights from {path.name}", args, kwargs)
+
+
+class _Program(nn.Module):
+    """An exported graph that follows `to`, although it has its device written into it."""
+
+    def __init__(self, graph: fx.GraphModule) -> None:
+        super().__init__()
+        self.graph = graph
+        self.register_buffer("anchor", torch.empty(0))
+        # Constants are plain attributes, which `to` would leave behind.
+        for module in graph.modules():
+            for name, value in list(vars(module).items()):
+                if isinstance(value, torch.Tensor):
+                    delattr(module, name)
+                    module.register_buffer(name, value)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        device = self.get_buffer("anchor").device
+        return _Interpreter(self.graph, device).run(*args, *kwargs.values())
+
+
+class _Interpreter(fx.Interpreter):
+    """Runs every node on one device, under the name of the module that it was traced from."""
+
+    def __init__(self, graph: fx.GraphModule, device: torch.device) -> None:
+        super().__init__(graph)
+        self.extra_traceback = False
+        self._device = device
+
+    def run_node(self, n: fx.Node) -> Any:
+        stack = n.meta.get("nn_module_stack")
+        with module_names.named(next(reversed(stack.values()))[0] if stack else ""):
+            return super().run_node(n)
+
+    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+        value = super().get_attr(target, args, kwargs)
+        if isinstance(value, fx.GraphModule):  # The body of a no_grad block or of a torch.cond.
+            return _Interpreter(value, self._device).run
+        return value
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(torch.device, lambda _: self._device, (args, kwargs))
+        return super().call_function(target, args, kwargs)

@@ -1,0 +1,54 @@
+"""`Workload`: a model with the inputs to run it on."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+
+SEED = 0
+RANDOM_WEIGHTS = f"random weights (seed {SEED})"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`weights` tells the user where the model's weights came from."""
+
+    model: nn.Module
+    weights: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def to(self, device: str) -> Workload:
+        """As with `Module.to`, the model is moved in place, and the inputs are copied."""
+        args, kwargs = tree_map_only(torch.Tensor, lambda t: t.to(device), (self.args, self.kwargs))
+        return replace(self, model=self.model.to(device), args=args, kwargs=kwargs)
+
+    def forward(self) -> Any:
+        with torch.no_grad():
+            return self.model(*self.args, **self.kwargs)
+
+
+def download_or_random(
+    pretrained: Callable[[], nn.Module], random: Callable[[], nn.Module]
+) -> tuple[nn.Module, str]:
+    """A model and its `Workload.weights`. Cycles do not depend on weights, so offline is fine."""
+    try:
+        return pretrained(), "pretrained weights"
+    except (OSError, RuntimeError) as error:  # The hub's HTTP client raises the latter, too.
+        torch.default_generator.manual_seed(SEED)
+        cause = type(error).__name__
+        return random(), f"{RANDOM_WEIGHTS}: the pretrained ones could not be downloaded ({cause})"
+
+
+def require_known(what: str, name: str, known: Iterable[str]) -> None:
+    names = list(known)
+    if name not in names:
+        nearest = difflib.get_close_matches(name, names, cutoff=0.5) or names[:3]
+        hint = f"; the nearest: {', '.join(nearest)}" if nearest else ""
+        raise ValueError(f'opal: there is no {what} "{name}"{hint}')
