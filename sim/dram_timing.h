@@ -1,4 +1,15 @@
 // When DRAM bursts complete. This is the arithmetic behind the Dram module, free of SystemC.
+//
+// The banked model has channels, ranks, bank groups and banks; rows that stay open; the activate,
+// precharge and column timings of `dram.timing`; refresh of one rank at a time; bus turnaround
+// between ranks and between reads and writes; and a controller with finite queues, which lets banks
+// overtake each other and row hits overtake a change of row (see dram_channel.h).
+//
+// It leaves out the command bus, power-down, per-bank and postponed refresh, a write buffer (the
+// bus turns whenever a batch of the other direction arrives) and the merging of requests for one
+// address. Queues free their places in order. A refresh holds up its whole channel once a burst
+// waits for it. A batch cannot use bus time before that of a batch offered earlier, so initiators
+// interleave best when a batch is no longer than their `outstanding`.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +26,9 @@ struct BurstRun {
   std::int64_t first;
   std::int64_t count;
 };
+
+/// A larger `outstanding` counts as this.
+inline constexpr std::int64_t kMostOutstanding = 65536;
 
 /// A batch of bursts from one initiator, offered in order.
 struct DramRequest {

@@ -31,6 +31,7 @@ const std::vector<Preset>& presets() {
         {"host.bytes_per_cycle", 4},
         {"dram.mib", 4096},
         {"dram.channels", 1},
+        {"dram.arbitration_bursts", 32},
         {"dram.ranks", 1}}},
       // Nothing but the array costs time, as in SCALE-Sim without memory stalls.
       {"scalesim",

@@ -1,0 +1,79 @@
+// A queue of bursts with a fixed number of places, held as the times at which they fall free.
+//
+// The bursts of a run leave at a steady pace, so one entry stands for all of their places, and a
+// run costs the host no more than a single burst does.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+namespace opal::sim {
+
+/// Ticks of the DRAM clock.
+using DramClocks = std::int64_t;
+
+class Places {
+ public:
+  Places(std::int64_t size, DramClocks pace, DramClocks free_at = 0)
+      : runs_(std::bit_ceil(static_cast<std::size_t>(size))),
+        mask_(runs_.size() - 1),
+        size_(size),
+        pace_(pace) {
+    release(size, free_at);
+  }
+
+  struct Taken {
+    DramClocks last;    ///< When the last of the places is free.
+    DramClocks steady;  ///< When a run can start, at the steady pace, and never wait for a place.
+  };
+
+  std::int64_t size() const { return size_; }
+  DramClocks next_free_at() const { return runs_[head_ & mask_].first; }
+
+  /// Takes the next places in turn. As many must be released before the next call.
+  Taken take(std::int64_t count) {
+    Taken taken{0, 0};
+    for (DramClocks lead = 0; count > 0;) {
+      Run& run = runs_[head_ & mask_];
+      const std::int64_t part = std::min(count, run.count);
+      const DramClocks length = part * pace_;
+      taken.steady = std::max(taken.steady, run.first - lead);
+      taken.last = std::max(taken.last, run.first + length - pace_);
+      run = {run.first + length, run.count - part};
+      head_ += run.count == 0 ? 1 : 0;
+      lead += length;
+      count -= part;
+    }
+    return taken;
+  }
+
+  /// The places fall free at the steady pace, the last of them at `last`.
+  void release(std::int64_t count, DramClocks last) {
+    runs_[tail_++ & mask_] = {last - (count - 1) * pace_, count};
+  }
+
+  /// Sends a single late burst back by one place, so that it does not hold up those behind it.
+  void pass_straggler() {
+    Run& front = runs_[head_ & mask_];
+    Run& second = runs_[(head_ + 1) & mask_];
+    if (front.count != 1 || second.count != 1) return;
+    const DramClocks sooner = std::min(front.first, second.first);
+    second.first += front.first - sooner;
+    front.first = sooner;
+  }
+
+ private:
+  struct Run {
+    DramClocks first;
+    std::int64_t count;
+  };
+
+  std::vector<Run> runs_;
+  std::size_t mask_, head_ = 0, tail_ = 0;
+  std::int64_t size_;
+  DramClocks pace_;
+};
+
+}  // namespace opal::sim
