@@ -157,7 +157,8 @@ inline std::int64_t DramChannel::stream(DramTransfer& transfer, const DramLocati
   return count;
 }
 
-void DramChannel::serve(DramTransfer& transfer, const DramLocation& where, std::int64_t count) {
+[[gnu::flatten]] void DramChannel::serve(DramTransfer& transfer, const DramLocation& where,
+                                         std::int64_t count) {
   turn_bus(transfer.write, where);
   const Bank& bank = banks_[where.bank];
   while (count > 0) {
@@ -176,7 +177,9 @@ void DramChannel::serve(DramTransfer& transfer, const DramLocation& where, std::
       activate(where, queued);
       ++transfer.activates;
     }
-    count -= stream(transfer, where, queued, count);
+    // Inlined with a constant count, the step for a lone burst loses its loops.
+    count -=
+        count == 1 ? stream(transfer, where, queued, 1) : stream(transfer, where, queued, count);
   }
 }
 

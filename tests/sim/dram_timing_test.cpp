@@ -3,12 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <fstream>
 #include <iostream>
 #include <map>
 #include <random>
-#include <set>
 #include <sstream>
 #include <tuple>
 
@@ -108,11 +108,10 @@ TEST(DramTiming, LatencyFollowsTheStateOfTheRow) {
 }
 
 TEST(DramTiming, RefreshClosesRowsAndBlocksTheRank) {
-  const Hardware hardware = preset("edge");
-  Hardware same_clock = hardware;
-  same_clock.clock_mhz = hardware.dram.clock_mhz;
+  Hardware hardware;
+  hardware.dram.ranks = 1;
   const auto& t = hardware.dram.timing;
-  const auto dram = make_dram_timing(same_clock);
+  const auto dram = make_dram_timing(hardware);
   const Cycles closed = latency(*dram, 0, 0);
   EXPECT_EQ(latency(*dram, 0, t.refi), t.rp + t.rfc + closed);
   EXPECT_EQ(latency(*dram, 0, 1'000'000'000 * t.refi + t.refi / 2), closed);
@@ -181,7 +180,7 @@ TEST(DramTiming, ReadsAndWritesTogetherPayForTurningTheBus) {
     for (const std::int64_t apart : {kLong, kLong + 64, kLong + 5000}) {
       const double share = share_of_peak(
           hardware, {{strided(kLong, 1), limit}, {strided(kLong, 1, apart), limit, true}});
-      EXPECT_GT(share, 0.65) << name << " " << apart;
+      EXPECT_GT(share, 0.7) << name << " " << apart;
       EXPECT_LT(share, 0.9) << name << " " << apart;
     }
   }
@@ -248,7 +247,7 @@ TEST(DramTiming, AgreesWithDramsim3) {
     const Stream stream{pattern == "random" ? scattered(reads) : strided(reads, stride / 64),
                         outstanding == "queue" ? kMostOutstanding : std::stoi(outstanding)};
     const double error = static_cast<double>(run(hardware, {stream}).completed) / expected - 1;
-    std::cout << config << ' ' << pattern << ' ' << outstanding << ": " << 100 * error << "%\n";
+    EXPECT_LT(std::abs(error), 0.25) << line;
     sum += std::abs(error);
   }
   ASSERT_EQ(rows, 41);
