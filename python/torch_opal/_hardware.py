@@ -30,7 +30,9 @@ class Hardware(Mapping[str, Any]):
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
         given = _hardware_file.flatten(values or {})
-        self._values = _C.resolve_hardware({key: _scalar(value) for key, value in given.items()})
+        self._values = _C.resolve_hardware(
+            {_encodable(key): _scalar(value) for key, value in given.items()}
+        )
 
     @classmethod
     def load(cls, source: _files.StrPath) -> Hardware:
@@ -39,7 +41,7 @@ class Hardware(Mapping[str, Any]):
             return cls(_C.preset(source.lower()))
         path = Path(source)
         if not path.is_file() and isinstance(source, str) and _is_bare_name(source):
-            return cls(_C.preset(source))  # Raises, and names the nearest preset.
+            return cls(_C.preset(_encodable(source)))  # Raises, and names the nearest preset.
         try:
             text = _files.read_text(path, limit_mib=_hardware_file.LIMIT_MIB)
         except OSError as error:
@@ -65,7 +67,7 @@ class Hardware(Mapping[str, Any]):
         if key in self._values:
             return self._values[key]
         try:
-            _C.resolve_hardware({str(key): 0})  # Raises, and names the nearest key.
+            _C.resolve_hardware({_encodable(key): 0})  # Raises, and names the nearest key.
         except ValueError as error:
             raise _UnknownKeyError(f"opal: {reason(error)}") from None
         raise _UnknownKeyError(f"opal: a hardware key is a string, not {key!r}")
@@ -113,10 +115,18 @@ def _is_bare_name(source: str) -> bool:
 
 def _scalar(value: object) -> bool | int | float | str:
     """What C++ cannot hold goes as text, so that its refusal names the key and what is allowed."""
-    if isinstance(value, bool | str):
+    if isinstance(value, bool):
         return value
+    if isinstance(value, str):
+        return _encodable(value)
     if isinstance(value, numbers.Integral):
-        return int(value) if int(value).bit_length() < 64 else reprlib.repr(value)
+        bits = int(value).bit_length()
+        return int(value) if bits < 64 else f"a number of {bits} bits"
     if isinstance(value, numbers.Real):
         return float(value)
     return reprlib.repr(value)
+
+
+def _encodable(text: object) -> str:
+    """Bytes of a command line that are not UTF-8 arrive as lone surrogates."""
+    return str(text).encode(errors="backslashreplace").decode()

@@ -37,7 +37,7 @@ def parse(text: str) -> dict[str, Any]:
             f"opal: format_version is {version!r}, but this Opal reads version {FORMAT_VERSION}"
         )
     base = table.pop("base", "default")
-    return {**_C.preset(str(base)), **flatten(table)}
+    return {**_C.preset(str(base).lower()), **flatten(table)}
 
 
 def spell(value: object) -> str:

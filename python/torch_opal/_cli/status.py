@@ -48,6 +48,6 @@ def _describe(error: BaseException) -> str:
 
 def _is_users(filename: str) -> bool:
     path = Path(filename).resolve()
-    libraries = [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")]
-    folders = [Path(folder).resolve() for folder in (*libraries, Path(__file__).parents[1])]
+    libraries = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")]
+    folders = [folder.resolve() for folder in (*libraries, Path(__file__).parents[1])]
     return path.is_file() and not any(map(path.is_relative_to, folders))

@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+import torch_opal as opal
+
+# The suite runs a process to each core.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def default_device():
+    """Every test starts from the default hardware and one seed, whatever the last one did."""
+    torch.manual_seed(0)
+    with opal.configure("default"):
+        yield
+
+
+@pytest.fixture
+def profiled():
+    """`profiled(f, *tensors)` is the report of `f` alone, on device copies of the tensors."""
+
+    def run(function, *tensors):
+        operands = [tensor.to("opal") for tensor in tensors]
+        with torch.no_grad(), opal.profile() as prof:
+            function(*operands)
+        return prof.report
+
+    return run
