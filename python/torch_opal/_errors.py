@@ -6,18 +6,13 @@ from contextlib import contextmanager
 from types import ModuleType
 
 
-def reason(error: BaseException) -> str:
-    """An error's message, fit to follow another's opening words."""
-    return str(error).removeprefix("opal: ")
-
-
 @contextmanager
 def blaming(source: object) -> Iterator[None]:
     """Puts a file's name in front of a `ValueError` that its contents cause."""
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"opal: {source}: {reason(error)}") from None
+        raise ValueError(f"opal: {source}: {str(error).removeprefix('opal: ')}") from None
     except RecursionError:
         raise ValueError(f"opal: {source}: the contents are nested too deeply") from None
 

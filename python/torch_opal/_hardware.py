@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import numbers
 import os
-import reprlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from torch_opal import _C, _files, _hardware_file
-from torch_opal._errors import blaming, reason
+from torch_opal._errors import blaming
 
 
 class _UnknownKeyError(ValueError, KeyError):
@@ -29,10 +27,7 @@ class Hardware(Mapping[str, Any]):
     __slots__ = ("_values",)
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
-        given = _hardware_file.flatten(values or {})
-        self._values = _C.resolve_hardware(
-            {_encodable(key): _scalar(value) for key, value in given.items()}
-        )
+        self._values = _C.resolve_hardware(_hardware_file.flatten(values or {}))
 
     @classmethod
     def load(cls, source: _files.StrPath) -> Hardware:
@@ -41,7 +36,7 @@ class Hardware(Mapping[str, Any]):
             return cls(_C.preset(source.lower()))
         path = Path(source)
         if not path.is_file() and isinstance(source, str) and _is_bare_name(source):
-            return cls(_C.preset(_encodable(source)))  # Raises, and names the nearest preset.
+            return cls(_C.preset(source))  # Raises, and names the nearest preset.
         try:
             text = _files.read_text(path, limit_mib=_hardware_file.LIMIT_MIB)
         except OSError as error:
@@ -67,9 +62,9 @@ class Hardware(Mapping[str, Any]):
         if key in self._values:
             return self._values[key]
         try:
-            _C.resolve_hardware({_encodable(key): 0})  # Raises, and names the nearest key.
+            _C.resolve_hardware({str(key): 0})  # Raises, and names the nearest key.
         except ValueError as error:
-            raise _UnknownKeyError(f"opal: {reason(error)}") from None
+            raise _UnknownKeyError(str(error)) from None
         raise _UnknownKeyError(f"opal: a hardware key is a string, not {key!r}")
 
     def __iter__(self) -> Iterator[str]:
@@ -111,22 +106,3 @@ def nearest_preset(hardware: Hardware) -> tuple[str, dict[str, Any]]:
 
 def _is_bare_name(source: str) -> bool:
     return "/" not in source and "." not in source
-
-
-def _scalar(value: object) -> bool | int | float | str:
-    """What C++ cannot hold goes as text, so that its refusal names the key and what is allowed."""
-    if isinstance(value, bool):
-        return value
-    if isinstance(value, str):
-        return _encodable(value)
-    if isinstance(value, numbers.Integral):
-        bits = int(value).bit_length()
-        return int(value) if bits < 64 else f"a number of {bits} bits"
-    if isinstance(value, numbers.Real):
-        return float(value)
-    return reprlib.repr(value)
-
-
-def _encodable(text: object) -> str:
-    """Bytes of a command line that are not UTF-8 arrive as lone surrogates."""
-    return str(text).encode(errors="backslashreplace").decode()

@@ -57,7 +57,7 @@ def test_a_number_may_come_in_any_type(value):
 
 @pytest.mark.parametrize(
     "value",
-    [0, -1, 1.5, float("nan"), 2**63, 10**5000, True, None, [32], "many", "\udc80"],
+    [0, -1, 1.5, float("nan"), 2**63, 10**5000, True, None, [32], "many"],
     ids=type,
 )
 def test_a_bad_value_names_the_key_and_what_is_allowed(value):

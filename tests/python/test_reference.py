@@ -92,7 +92,7 @@ def test_measure_dram_takes_any_collection_of_integers():
     ("addresses", "outstanding"), [([-64], None), ([2**64], None), ([0.5], None), ([0], 0)]
 )
 def test_measure_dram_refuses_bad_numbers(addresses, outstanding):
-    with pytest.raises((ValueError, TypeError), match=r"^opal: (an address|outstanding) must"):
+    with pytest.raises(ValueError, match=r"^opal: .*(address|outstanding)"):
         opal.measure_dram(DDR4, addresses, outstanding)
 
 

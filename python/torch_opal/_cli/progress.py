@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from functools import partial
 
 from rich.console import Console
 from rich.live import Live
@@ -24,14 +25,19 @@ class Progress:
     def __init__(self, activity: str, *, counting_cycles: bool = False) -> None:
         self._activity = activity
         self._first_cycle = _C.cycles() if counting_cycles else None
+        self._cycles = 0
         self._started = time.monotonic()
         self._done = threading.Event()
         self._stack = ExitStack()
 
     def __enter__(self) -> None:
-        ticker = threading.Thread(target=self._redraw if sys.stderr.isatty() else self._log)
-        ticker.start()
-        self._stack.callback(ticker.join)
+        jobs = [self._redraw if sys.stderr.isatty() else self._log]
+        if self._first_cycle is not None:
+            jobs.append(partial(self._count_cycles, self._first_cycle))
+        for job in jobs:
+            thread = threading.Thread(target=job)
+            thread.start()
+            self._stack.callback(thread.join)
         self._stack.callback(self._done.set)
 
     def __exit__(self, *exception: object) -> None:
@@ -40,8 +46,13 @@ class Progress:
     def _status(self) -> str:
         status = f"{self._activity}: {time.monotonic() - self._started:.0f} s"
         if self._first_cycle is not None:
-            status += f", {_C.cycles() - self._first_cycle:,} cycles so far"
+            status += f", {self._cycles:,} cycles so far"
         return status
+
+    def _count_cycles(self, first: int) -> None:
+        """Has a thread to itself, because the device answers only between two operators."""
+        while not self._done.wait(_REDRAW_INTERVAL_SECONDS):
+            self._cycles = _C.cycles() - first
 
     def _log(self) -> None:
         while not self._done.wait(LOG_INTERVAL_SECONDS):
