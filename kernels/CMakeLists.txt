@@ -1,6 +1,9 @@
 # build.cpp instantiates the float32 kernels, and is compiled once for each instruction set.
 add_library(opal_kernels STATIC arithmetic.cpp)
 target_include_directories(opal_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+# Eigen stays out of the other layers' sight. Only the tests instantiate the templates themselves.
+target_link_libraries(opal_kernels INTERFACE
+  $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,test_kernels>:Eigen3::Eigen>)
 
 function(opal_compile_kernels name)
   set(target opal_kernels_${name})
