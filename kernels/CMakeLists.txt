@@ -14,6 +14,8 @@ function(opal_compile_kernels name)
   # Nobody reads errno or the floating-point flags, and keeping them stops loops from vectorising.
   target_compile_options(${target} PRIVATE
     -fno-math-errno -fno-trapping-math -ffp-contract=fast -fno-lto ${ARGN})
+  # Clang reports every elementwise loop that calls the C library, and so stays scalar.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
   if(NOT OPAL_SANITIZE)
     target_compile_options(${target} PRIVATE -O3)
   endif()

@@ -25,10 +25,9 @@ inline bool is_dense(const std::int64_t* offsets, std::int64_t count, std::int64
 }
 
 template <class Sum, bool kScattered, int... kRow>
-[[gnu::noinline, gnu::flatten]] void sum_products(Tile<Sum>& tile, const TileRows& sources,
-                                                  const std::int64_t* steps, const Sum* panel,
-                                                  std::int64_t depth,
-                                                  std::integer_sequence<int, kRow...> /*rows*/) {
+void sum_products(Tile<Sum>& tile, const TileRows& sources, const std::int64_t* steps,
+                  const Sum* panel, std::int64_t depth,
+                  std::integer_sequence<int, kRow...> /*rows*/) {
   using Lanes = Eigen::Array<Sum, kTileColumns, 1>;
   const TileRows rows = sources;
   std::array<Lanes, sizeof...(kRow)> sums;
@@ -42,13 +41,27 @@ template <class Sum, bool kScattered, int... kRow>
   ((Eigen::Map<Lanes>(tile.data() + kRow * kTileColumns) = sums[kRow]), ...);
 }
 
+/// Inlines all that `work` calls, so that its values can stay in registers.
+template <class Work>
+[[gnu::noinline, gnu::flatten]] void flattened(Work work) {
+  work();
+}
+
 /// tile[r][c] = the sum over k of sources[r][k] * panel[k][c], for the first `rows` at least. A
 /// row's values lie at the byte offsets `steps` if kScattered, and side by side otherwise.
 template <class Sum, bool kScattered>
 void multiply_tile(Tile<Sum>& tile, std::int64_t rows, const TileRows& sources,
                    const std::int64_t* steps, const Sum* panel, std::int64_t depth) {
   const auto run = [&](auto sequence) {
-    sum_products<Sum, kScattered>(tile, sources, steps, panel, depth, sequence);
+    const auto work = [&] {
+      sum_products<Sum, kScattered>(tile, sources, steps, panel, depth, sequence);
+    };
+    // A class type would gain nothing, and take minutes to compile.
+    if constexpr (std::is_arithmetic_v<Sum>) {
+      flattened(work);
+    } else {
+      work();
+    }
   };
   if (rows > 4) return run(std::make_integer_sequence<int, kTileRows>{});
   if (rows > 2) return run(std::make_integer_sequence<int, 4>{});
