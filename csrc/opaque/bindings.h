@@ -1,0 +1,12 @@
+// The parts of the module torch_opal._C. python/torch_opal/_C.pyi gives their Python signatures.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace opal::opaque {
+
+void bind_device_fault(pybind11::module_& module);
+void bind_hardware(pybind11::module_& module);
+void bind_profile(pybind11::module_& module);
+
+}  // namespace opal::opaque

@@ -1,0 +1,23 @@
+// The extension module torch_opal._C. Loading it registers the backend and its operators.
+#include <torch/csrc/utils/pybind.h>
+
+#include "csrc/opaque/backend.h"
+#include "csrc/opaque/bindings.h"
+#include "csrc/opaque/fallback_policy.h"
+#include "csrc/opaque/generator.h"
+#include "csrc/opaque/tensor_impl.h"
+
+PYBIND11_MODULE(_C, module) {
+  using namespace opal::opaque;
+  using namespace pybind11::literals;
+
+  register_backend();
+  bind_device_fault(module);
+  bind_hardware(module);
+  bind_profile(module);
+  module.def("set_fallback", set_fallback_policy, "policy"_a);
+  module.def("fallback_policy", fallback_policy);
+  module.def("default_generator", default_generator);
+  module.def(
+      "is_opaque", [](const at::Tensor& tensor) { return is_opaque(tensor); }, "tensor"_a);
+}

@@ -1,0 +1,91 @@
+#include "csrc/opaque/operand.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include <algorithm>
+#include <string>
+
+#include "csrc/opaque/tensor_impl.h"
+
+namespace opal::opaque {
+namespace {
+
+constexpr c10::DispatchKeySet kDeviceKeys(c10::DispatchKey::PrivateUse1);
+
+ElementType raw_bits(at::ScalarType dtype) {
+  switch (c10::elementSize(dtype)) {
+    case 1: return ElementType::uint8;
+    case 2: return ElementType::int16;
+    case 4: return ElementType::int32;
+    case 8: return ElementType::int64;
+    case 16: return ElementType::bits128;
+    default: TORCH_CHECK_TYPE(false, "opal: the device cannot hold elements of type ", dtype);
+  }
+}
+
+}  // namespace
+
+void check_device_index(c10::DeviceIndex index) {
+  TORCH_CHECK(index <= 0, "opal: there is only the device opal:0, and no opal:", int{index});
+}
+
+void refuse_mixed_devices(c10::Device other) {
+  TORCH_CHECK(false, "Expected all tensors to be on the same device, but found at least two ",
+              "devices, ", the_device(), " and ", other, "!");
+}
+
+std::optional<ElementType> element_type(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kBool: return ElementType::boolean;
+    case at::kByte: return ElementType::uint8;
+    case at::kChar: return ElementType::int8;
+    case at::kShort: return ElementType::int16;
+    case at::kInt: return ElementType::int32;
+    case at::kLong: return ElementType::int64;
+    case at::kHalf: return ElementType::float16;
+    case at::kBFloat16: return ElementType::bfloat16;
+    case at::kFloat: return ElementType::float32;
+    case at::kDouble: return ElementType::float64;
+    default: return std::nullopt;
+  }
+}
+
+driver::View view_of(const at::Tensor& tensor) {
+  if (!on_device(tensor)) refuse_mixed_devices(tensor.device());
+  const auto [allocation, start] = handle_of(tensor).location();
+  const auto exact = element_type(tensor.scalar_type());
+  const ElementType type = exact ? *exact : raw_bits(tensor.scalar_type());
+  TORCH_CHECK(start % bytes_of(type) == 0, "opal: a storage of ", tensor.scalar_type(),
+              " cannot start at byte ", start, " of its allocation");
+  if (tensor.numel() > 0) {
+    TORCH_CHECK(std::ranges::all_of(tensor.strides(), [](auto stride) { return stride >= 0; }),
+                "opal: strides cannot be negative, but are ", tensor.strides());
+    const std::size_t needed = at::detail::computeStorageNbytes(
+        tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+    const std::int64_t held = allocation->logical_bytes() - start;
+    TORCH_CHECK(std::cmp_less_equal(needed, held), "opal: a tensor of shape ", tensor.sizes(),
+                " needs ", needed, " bytes, but its storage has ", held);
+  }
+  return {allocation, type, tensor.sizes().vec(), tensor.strides().vec(),
+          start / bytes_of(type) + tensor.storage_offset()};
+}
+
+driver::TensorDescription describe(const at::Tensor& tensor) {
+  const Placement* placement =
+      on_device(tensor) ? handle_of(tensor).location().allocation->placement() : nullptr;
+  return {tensor.sizes().vec(), std::string(c10::getDtypeNames(tensor.scalar_type()).first),
+          (placement != nullptr ? placement->layout() : Layout()).str()};
+}
+
+at::Tensor empty_on_device(at::IntArrayRef sizes, at::ScalarType dtype, at::MemoryFormat format) {
+  return make_opaque(
+      at::detail::empty_generic(sizes, storage_allocator(), kDeviceKeys, dtype, format));
+}
+
+at::Tensor empty_strided_on_device(at::IntArrayRef sizes, at::IntArrayRef strides,
+                                   at::ScalarType dtype) {
+  return make_opaque(
+      at::detail::empty_strided_generic(sizes, strides, storage_allocator(), kDeviceKeys, dtype));
+}
+
+}  // namespace opal::opaque
