@@ -74,11 +74,10 @@ class device:  # PyTorch looks this name up.
         pass
 
 
-class Event(torch.Event):
+def Event(enable_timing: bool = False, blocking: bool = False) -> torch.Event:
     """A point in simulated time; `elapsed_time` gives simulated milliseconds."""
-
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False) -> "Event":
-        return super().__new__(cls, _NAME, enable_timing=enable_timing, blocking=blocking)
+    # Not a subclass, because torch.Event.elapsed_time refuses those.
+    return torch.Event(_NAME, enable_timing=enable_timing, blocking=blocking)
 
 
 class Stream(torch.Stream):
