@@ -1,2 +1,3 @@
 opal_layer(opal_sim)
 target_link_libraries(opal_sim PUBLIC opal_spec PRIVATE opal_kernels SystemC Threads::Threads)
+target_compile_definitions(opal_sim PRIVATE SC_INCLUDE_DYNAMIC_PROCESSES)

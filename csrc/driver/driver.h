@@ -4,6 +4,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -20,6 +21,8 @@ namespace opal::driver {
 
 class Operation;
 
+inline constexpr std::int64_t kMaxCores = 64;
+
 class Driver {
  public:
   explicit Driver(const Hardware& hardware = {});
@@ -31,6 +34,8 @@ class Driver {
 
   Allocator& allocator() { return allocator_; }
   CommandQueue& queue() { return *queue_; }
+  /// Tilings already chosen for this hardware, by a description of their problem.
+  std::map<Dims, Dims>& tilings() { return tilings_; }
   /// A zeroed, row-major buffer.
   Temporary temporary(ElementType type, Dims sizes);
 
@@ -62,13 +67,17 @@ class Driver {
  private:
   friend class Operation;
 
+inline constexpr std::int64_t kMaxCores = 64;
+
   Hardware hardware_;
   sim::DeviceMemory memory_;
+  sim::Region& rings_;
   Allocator allocator_;
   std::function<void()> poll_;
   std::unique_ptr<sim::Simulation> device_;
   std::unique_ptr<CommandQueue> queue_;
   double earlier_seconds_ = 0;
+  std::map<Dims, Dims> tilings_;
 
   int open_profiles_ = 0;
   std::vector<Record> records_;
@@ -94,6 +103,8 @@ class Operation {
 
  private:
   friend class Driver;
+  /// The innermost operation that keeps a record, or null.
+  static Operation* recording(Operation* innermost);
 
   Driver& driver_;
   std::string_view name_;

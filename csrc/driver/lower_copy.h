@@ -4,11 +4,14 @@
 #include <cstddef>
 
 #include "csrc/driver/driver.h"
+#include "csrc/driver/number.h"
 
 namespace opal::driver {
 
 /// Broadcasts `from` and converts its type. The views may overlap.
 void copy(Driver& driver, const View& to, const View& from);
+
+void fill(Driver& driver, const View& to, Number value);
 
 /// `host` holds the view's elements in row-major order, in the view's type.
 void upload(Driver& driver, const View& to, const std::byte* host);

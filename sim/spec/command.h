@@ -18,8 +18,13 @@ namespace opal {
 
 enum class Engine : std::uint8_t { load, array, vector, store };
 inline constexpr int kEngines = 4;
-inline constexpr std::array<std::string_view, kEngines> kEngineNames{"load", "array", "vector",
-                                                                     "store"};
+inline constexpr std::array<Engine, kEngines> kAllEngines{Engine::load, Engine::array,
+                                                          Engine::vector, Engine::store};
+
+constexpr std::size_t index_of(Engine engine) { return static_cast<std::size_t>(engine); }
+constexpr std::string_view name_of(Engine engine) {
+  return std::array<std::string_view, kEngines>{"load", "array", "vector", "store"}[index_of(engine)];
+}
 
 /// Zero is no opcode, so that a blank ring entry faults.
 enum class Opcode : std::uint8_t { load = 1, store, fill, matmul, vector };
@@ -158,7 +163,7 @@ constexpr Engine engine_of(Opcode opcode) {
 
 /// Where a command for engine `own` keeps the count that it needs from `other`.
 constexpr std::size_t wait_slot(Engine own, Engine other) {
-  return static_cast<std::size_t>(other) - (other > own ? 1 : 0);
+  return index_of(other) - (other > own ? 1 : 0);
 }
 
 /// Why `command` is malformed, or nothing. Addresses are for the engines to check.

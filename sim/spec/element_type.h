@@ -50,6 +50,17 @@ constexpr const ElementTypeInfo& info(ElementType type) {
 constexpr std::int64_t bytes_of(ElementType type) { return info(type).bytes; }
 constexpr bool is_real(ElementType type) { return info(type).real; }
 
+/// A type that moves elements of this size bit for bit.
+constexpr ElementType bits_type(std::int64_t bytes) {
+  switch (bytes) {
+    case 1: return ElementType::uint8;
+    case 2: return ElementType::int16;
+    case 4: return ElementType::int32;
+    case 8: return ElementType::int64;
+    default: return ElementType::bits128;
+  }
+}
+
 /// Whether the vector unit reads and writes this type.
 constexpr bool is_arithmetic(ElementType type) { return type <= ElementType::float32; }
 

@@ -93,6 +93,15 @@ static_assert(kVectorOps.size() == static_cast<std::size_t>(VectorOp::random) + 
 
 constexpr const VectorOpInfo& info(VectorOp op) { return kVectorOps[static_cast<std::size_t>(op)]; }
 
+constexpr bool exists_in(VectorOp op, Domain domain) {
+  switch (info(op).signature) {
+    case Signature::real: return domain == Domain::real;
+    case Signature::integer:
+    case Signature::integer_to_real: return domain == Domain::integer;
+    default: return true;
+  }
+}
+
 constexpr Domain result_domain(VectorOp op, Domain domain) {
   switch (info(op).signature) {
     case Signature::comparison: return Domain::integer;

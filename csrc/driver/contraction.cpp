@@ -1,0 +1,96 @@
+#include "csrc/driver/contraction.h"
+
+#include <algorithm>
+
+#include "csrc/driver/nest.h"
+#include "csrc/driver/tile_plan.h"
+#include "csrc/driver/tiler.h"
+
+namespace opal::driver {
+namespace {
+
+std::vector<int> loops_with(const Contraction& contraction, std::initializer_list<LoopRole> roles) {
+  std::vector<int> loops;
+  for (const LoopRole role : roles) {
+    for (int loop = 0; loop < std::ssize(contraction.roles); ++loop) {
+      if (contraction.roles[loop] == role) loops.push_back(loop);
+    }
+  }
+  return loops;
+}
+
+LoopMask mask_of(const std::vector<int>& loops) {
+  LoopMask mask = 0;
+  for (const int loop : loops) mask |= bit(loop);
+  return mask;
+}
+
+/// The loops that the array may spread over its edges, which must not collide in the banks.
+LoopMask edge_loops(const Contraction& contraction, Dataflow dataflow) {
+  const auto of = [&](LoopRole role) { return mask_of(loops_with(contraction, {role})); };
+  return of(LoopRole::k) | (dataflow == Dataflow::is ? 0 : of(LoopRole::n)) |
+         (dataflow == Dataflow::ws ? 0 : of(LoopRole::m));
+}
+
+}  // namespace
+
+void contract(Driver& driver, Contraction contraction, Access output,
+              const std::function<Expr(const Expr& sums)>& finish) {
+  const Hardware& hardware = driver.hardware();
+  const Dims& extents = contraction.extents;
+  const ElementType type = contraction.a.view.type;
+  const std::vector<int> summed = loops_with(contraction, {LoopRole::k, LoopRole::tap});
+  Dims kept = extents;
+  for (const int loop : summed) kept[loop] = 1;
+  if (product(extents) == 0) {
+    Nest nest(driver, kept);
+    nest.write({std::move(output), finish(Number(0).as(type))});
+    nest.run();
+    return;
+  }
+
+  const LoopMask outputs = ~mask_of(summed);
+  const Expr sums(Node{Node::Kind::product, domain_of(type)});
+  Staging staging(driver);
+  TilePlan epilogue(driver, staging, kept, /*reduced=*/0, outputs, {{std::move(output), finish(sums)}});
+  const LoopMask skewed = edge_loops(contraction, hardware.array.dataflow);
+  // Operands keep the order that they have in DRAM, so that loads do not transpose.
+  const auto operand_format = [&](Access& access) {
+    staging.input(access, /*same_order=*/false);
+    return TileFormat(hardware, Space::scratchpad, type, access.axes, access.dims_by_stride(), skewed);
+  };
+  const TileFormat a_format = operand_format(contraction.a);
+  const TileFormat b_format = operand_format(contraction.b);
+  const TileFormat c_format = TileFormat::of_loops(hardware, Space::accumulator, sum_type(type),
+                                                   outputs, epilogue.order(), skewed);
+  const Tiling tiling = choose_tiling(driver, {contraction, a_format, b_format, c_format, epilogue});
+  const Dims& tile = tiling.tile;
+  const std::vector<int> outer =
+      tiling.n_outside ? loops_with(contraction, {LoopRole::batch, LoopRole::n, LoopRole::m})
+                       : loops_with(contraction, {LoopRole::batch, LoopRole::m, LoopRole::n});
+
+  {
+    Builder builder(driver);
+    TileStream a(builder, "a", a_format, tile, a_format.buffers(tile, extents));
+    TileStream b(builder, "b", b_format, tile, b_format.buffers(tile, extents));
+    TileStream c(builder, "sums", c_format, tile, c_format.buffers(tile, extents));
+    epilogue.begin(builder, tile);
+    Box box{Dims(extents.size(), 0), tile};
+    do {
+      const Tile& c_tile = c.claim(box).tile;
+      bool accumulate = false;
+      do {
+        const Tile& a_tile = a.fetch(contraction.a, box);
+        const Tile& b_tile = b.fetch(contraction.b, box);
+        builder.matmul(c_tile, a_tile, b_tile, box.count, contraction.roles, accumulate);
+        accumulate = true;
+      } while (next_tile(box, summed, extents, tile));
+      epilogue.run(box, &c_tile);
+      builder.use_core((builder.core() + 1) % static_cast<int>(hardware.cores));
+    } while (next_tile(box, outer, extents, tile));
+    builder.finish();
+  }
+  staging.finish();
+}
+
+}  // namespace opal::driver

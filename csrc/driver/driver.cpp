@@ -1,0 +1,108 @@
+#include "csrc/driver/driver.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "sim/spec/registers.h"
+
+namespace opal::driver {
+
+Driver::Driver(const Hardware& hardware)
+    : rings_(*memory_.find(memory_.create(kMaxCores * CommandQueue::kRingBytes))),
+      allocator_(memory_, 0) {
+  configure(hardware);
+}
+
+void Driver::configure(const Hardware& hardware) {
+  if (profiling() || operation_ != nullptr) {
+    throw std::runtime_error("opal: the hardware cannot change inside a profile or an operator");
+  }
+  auto device = std::make_unique<sim::Simulation>(hardware, memory_);
+  auto queue = std::make_unique<CommandQueue>(*device, rings_, poll_);
+  allocator_.set_capacity(hardware.dram.bytes());
+  if (device_) earlier_seconds_ = elapsed_seconds();
+  hardware_ = hardware;
+  queue_ = std::move(queue);
+  device_ = std::move(device);
+  device_->write_register(reg::kControl, reg::kControlSettle);
+  tilings_.clear();
+}
+
+Temporary Driver::temporary(ElementType type, Dims sizes) {
+  auto allocation = allocator_.allocate(product(sizes) * bytes_of(type));
+  View view = View::dense(*allocation, type, std::move(sizes));
+  return {std::move(allocation), std::move(view)};
+}
+
+void Driver::write_memory(DeviceAddress address, std::span<const std::byte> bytes) {
+  device_->write_memory(address, bytes);
+}
+
+void Driver::read_memory(DeviceAddress address, std::span<std::byte> bytes) {
+  device_->read_memory(address, bytes);
+}
+
+Counters Driver::counters() {
+  Counters counters;
+  device_->read_registers(reg::kCounters, std::as_writable_bytes(std::span(counters.values)));
+  return counters;
+}
+
+double Driver::elapsed_seconds() {
+  return earlier_seconds_ + static_cast<double>(counters()[Counter::cycles]) /
+                                (static_cast<double>(hardware_.clock_mhz) * 1e6);
+}
+
+std::size_t Driver::begin_profile() {
+  if (operation_ != nullptr) {
+    throw std::runtime_error("opal: a profile cannot start inside an operator");
+  }
+  device_->write_register(reg::kControl, reg::kControlSettle);
+  ++open_profiles_;
+  return records_.size();
+}
+
+std::vector<Record> Driver::end_profile(std::size_t start) {
+  if (!profiling()) throw std::runtime_error("opal: no profile is running");
+  std::vector<Record> records(
+      records_.begin() + static_cast<std::ptrdiff_t>(std::min(start, records_.size())),
+      records_.end());
+  if (--open_profiles_ == 0) records_ = {};
+  return records;
+}
+
+void Driver::count_macs(std::int64_t macs) {
+  if (Operation* recording = Operation::recording(operation_)) recording->record_->macs += macs;
+}
+
+std::string_view Driver::operation_name() const {
+  return operation_ != nullptr ? operation_->name_ : std::string_view();
+}
+
+Operation* Operation::recording(Operation* innermost) {
+  while (innermost != nullptr && !innermost->record_) innermost = innermost->outer_;
+  return innermost;
+}
+
+Operation::Operation(Driver& driver, std::string_view name, RecordKind kind)
+    : driver_(driver), name_(name), outer_(driver.operation_) {
+  const bool separate = kind == RecordKind::fallback || kind == RecordKind::conversion;
+  if (driver.profiling() && (separate || outer_ == nullptr)) {
+    record_ = std::make_unique<Record>(Record{std::string(name), driver.module_, kind});
+    start_ = driver.counters();
+  }
+  driver.operation_ = this;
+}
+
+Operation::~Operation() {
+  driver_.operation_ = outer_;
+  if (!record_ || !driver_.profiling()) return;
+  const Counters spent = driver_.counters() - start_;
+  for (Operation* outer = outer_; outer != nullptr; outer = outer->outer_) outer->start_ += spent;
+  record_->counters = spent;
+  if (spent[Counter::cycles] > 0 || record_->kind == RecordKind::fallback) {
+    driver_.records_.push_back(std::move(*record_));
+  }
+}
+
+}  // namespace opal::driver

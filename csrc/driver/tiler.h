@@ -1,0 +1,30 @@
+// Chooses a contraction's tiles from the sizes of the memories.
+//
+// It tries a geometric series of sizes for each of M, N and K, with either M or N outside, and
+// estimates each that fits double-buffered: the slowest of array, DRAM and vector unit, plus the
+// first load and the last store, which nothing hides. The estimate only chooses; cycles come from
+// the simulation.
+#pragma once
+
+#include "csrc/driver/contraction.h"
+#include "csrc/driver/tile_plan.h"
+
+namespace opal::driver {
+
+struct TilingProblem {
+  const Contraction& contraction;
+  const TileFormat& a;
+  const TileFormat& b;
+  const TileFormat& c;
+  const TilePlan& epilogue;
+};
+
+struct Tiling {
+  Dims tile;
+  bool n_outside;
+};
+
+/// Throws std::length_error if not even the smallest tile fits.
+Tiling choose_tiling(Driver& driver, const TilingProblem& problem);
+
+}  // namespace opal::driver

@@ -1,0 +1,27 @@
+#include "sim/device.h"
+
+#include <string>
+
+namespace opal::sim {
+
+Device::Device(const sc_core::sc_module_name& name, const Hardware& hardware,
+               DeviceMemory& contents)
+    : Block(name),
+      backplane_(hardware),
+      dram_("dram", backplane_, contents),
+      host_link_("host_link", backplane_) {
+  std::vector<CommandProcessor*> processors;
+  for (int index = 0; index < hardware.cores; ++index) {
+    const std::string core_name = "core" + std::to_string(index);
+    cores_.push_back(std::make_unique<Core>(core_name.c_str(), backplane_, index, dram_));
+    processors.push_back(&cores_.back()->processor());
+  }
+  register_file_ =
+      std::make_unique<RegisterFile>("register_file", backplane_, dram_, std::move(processors));
+  register_file_->interrupt.bind(interrupt);
+  registers.bind(register_file_->socket);
+  memory.bind(host_link_.socket);
+  host_link_.dram.socket.bind(dram_.socket);
+}
+
+}  // namespace opal::sim

@@ -1,0 +1,32 @@
+// The whole accelerator as one SystemC module: a socket for its registers, a socket for its memory,
+// and an interrupt line.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "sim/core.h"
+#include "sim/host_link.h"
+#include "sim/register_file.h"
+
+namespace opal::sim {
+
+class Device : public Block {
+ public:
+  Device(const sc_core::sc_module_name& name, const Hardware& hardware, DeviceMemory& contents);
+
+  tlm::tlm_target_socket<> registers{"registers"};
+  tlm::tlm_target_socket<> memory{"memory"};
+  sc_core::sc_out<bool> interrupt{"interrupt"};
+
+  const Clock& clock() const { return backplane_.clock; }
+
+ private:
+  Backplane backplane_;
+  Dram dram_;
+  HostLink host_link_;
+  std::vector<std::unique_ptr<Core>> cores_;
+  std::unique_ptr<RegisterFile> register_file_;
+};
+
+}  // namespace opal::sim

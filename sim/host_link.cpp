@@ -1,0 +1,63 @@
+#include "sim/host_link.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace opal::sim {
+
+HostLink::HostLink(const sc_core::sc_module_name& name, Backplane& backplane)
+    : Target(name),
+      dram(backplane, /*port=*/0, backplane.hardware.dma.outstanding),
+      backplane_(backplane),
+      alarm_(backplane.clock, /*phase=*/0) {
+  on(alarm_.event(), [this] { finish(); });
+}
+
+void HostLink::b_transport(tlm::tlm_generic_payload& payload, sc_core::sc_time& delay) {
+  if (payload.get_byte_enable_ptr() != nullptr) {
+    payload.set_response_status(tlm::TLM_BYTE_ENABLE_ERROR_RESPONSE);
+    return;
+  }
+  try {
+    if (payload.get_data_length() > 0 && (payload.is_read() || payload.is_write())) {
+      delay += backplane_.clock.time(copy(payload));
+    }
+    payload.set_response_status(tlm::TLM_OK_RESPONSE);
+  } catch (const DeviceFault&) {
+    payload.set_response_status(tlm::TLM_ADDRESS_ERROR_RESPONSE);
+  } catch (const std::bad_alloc&) {
+    payload.set_response_status(tlm::TLM_GENERIC_ERROR_RESPONSE);
+  }
+}
+
+Cycles HostLink::copy(tlm::tlm_generic_payload& payload) {
+  const Hardware& hardware = backplane_.hardware;
+  const DeviceAddress address = payload.get_address();
+  const std::int64_t bytes = payload.get_data_length();
+  dram.check(address, Footprint(bytes));
+  if (unsigned char* host = payload.get_data_ptr()) {
+    void* device = dram.data(address);
+    std::memcpy(payload.is_write() ? device : host, payload.is_write() ? host : device, bytes);
+  }
+
+  const std::int64_t offset = DramPort::offset_of(address);
+  const std::int64_t first = offset / hardware.dram.burst_bytes;
+  dram.runs().push_back({first, ceil_div(offset + bytes, hardware.dram.burst_bytes) - first});
+  const Cycles now = backplane_.clock.now();
+  const Cycles in_dram = dram.send(address, payload.is_write()).completed - now;
+  const Cycles on_link = ceil_div(bytes, hardware.host.bytes_per_cycle);
+  done_at_ = std::max(now, done_at_) + hardware.host.latency_cycles + std::max(on_link, in_dram);
+
+  backplane_.monitor.count(Counter::host_bytes, bytes);
+  if (!std::exchange(busy_, true)) backplane_.monitor.change(Activity::none, Activity::host_link, now);
+  alarm_.cancel();
+  alarm_.set(done_at_);
+  return done_at_ - now;
+}
+
+void HostLink::finish() {
+  busy_ = false;
+  backplane_.monitor.change(Activity::host_link, Activity::none, backplane_.clock.now());
+}
+
+}  // namespace opal::sim

@@ -1,0 +1,82 @@
+// A test bench that drives the device's DRAM module alone.
+#include <algorithm>
+#include <stdexcept>
+
+#include "sim/burst_walker.h"
+#include "sim/context.h"
+#include "sim/dram.h"
+#include "sim/simulation.h"
+
+namespace opal::sim {
+namespace {
+
+constexpr std::int64_t kUnlimited = std::int64_t{1} << 30;
+
+class TrafficGenerator : public Block {
+ public:
+  TrafficGenerator(const sc_core::sc_module_name& name, Backplane& backplane, DeviceAddress region,
+                   std::span<const std::int64_t> addresses, std::int64_t outstanding)
+      : Block(name),
+        dram(backplane, /*port=*/0, outstanding),
+        shape_(backplane.hardware.dram),
+        region_(region),
+        addresses_(addresses),
+        alarm_(backplane.clock, /*phase=*/0) {
+    on(alarm_.event(), [this] { send_batch(); });
+    alarm_.set(0);
+  }
+
+  DramPort dram;
+  Cycles completed = 0;
+
+ private:
+  void send_batch() {
+    const auto count = std::min<std::size_t>(shape_.arbitration_bursts, addresses_.size());
+    for (const std::int64_t address : addresses_.first(count)) {
+      append(dram.runs(), {address % shape_.bytes() / shape_.burst_bytes, 1});
+    }
+    addresses_ = addresses_.subspan(count);
+    const DramPort::Sent sent = dram.send(region_, /*write=*/false);
+    completed = std::max(completed, sent.completed);
+    if (!addresses_.empty()) alarm_.set(sent.accepted);
+  }
+
+  const Hardware::Dram& shape_;
+  DeviceAddress region_;
+  std::span<const std::int64_t> addresses_;
+  Alarm alarm_;
+};
+
+}  // namespace
+
+std::int64_t measure_dram(const Hardware& hardware, std::span<const std::int64_t> addresses,
+                          std::optional<std::int64_t> outstanding) {
+  validate(hardware);
+  if (outstanding && *outstanding < 1) {
+    throw std::invalid_argument("opal: outstanding must be at least 1, or None for no limit");
+  }
+  if (const auto bad = std::ranges::find_if(addresses, [](std::int64_t at) { return at < 0; });
+      bad != addresses.end()) {
+    throw std::invalid_argument("opal: the address " + std::to_string(*bad) + " is negative");
+  }
+  if (addresses.empty()) return 0;
+
+  // With the core at the DRAM's frequency, cycles are DRAM clocks. The one region is mapped first,
+  // so its offsets are physical addresses.
+  Hardware bench = hardware;
+  bench.clock_mhz = hardware.dram.clock_mhz;
+  DeviceMemory memory;
+  const DeviceAddress region =
+      memory.create(std::min(bench.dram.bytes(), DeviceMemory::kMaxRegionBytes));
+
+  const Context context;
+  Backplane backplane(bench);
+  Dram dram("dram", backplane, memory);
+  TrafficGenerator generator("generator", backplane, region, addresses,
+                             std::min(outstanding.value_or(kUnlimited), kUnlimited));
+  generator.dram.socket.bind(dram.socket);
+  sc_core::sc_start();
+  return generator.completed;
+}
+
+}  // namespace opal::sim

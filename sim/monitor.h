@@ -1,0 +1,45 @@
+// The performance counters, and the account of where each cycle went.
+#pragma once
+
+#include <array>
+
+#include "sim/spec/counters.h"
+#include "sim/spec/units.h"
+
+namespace opal::sim {
+
+/// In the order of the `time_` counters: a cycle goes to the first one that is under way.
+enum class Activity : std::uint8_t { array, bank_conflict, vector, load, store, host_link, none };
+
+class Monitor {
+ public:
+  void count(Counter counter, std::int64_t amount) { counters_[counter] += amount; }
+
+  /// One block moves from one activity to another.
+  void change(Activity from, Activity to, Cycles now) {
+    catch_up(now);
+    --under_way_[static_cast<std::size_t>(from)];
+    ++under_way_[static_cast<std::size_t>(to)];
+  }
+
+  const Counters& read(Cycles now) {
+    catch_up(now);
+    return counters_;
+  }
+
+ private:
+  static constexpr auto kNone = static_cast<std::size_t>(Activity::none);
+
+  void catch_up(Cycles now) {
+    std::size_t first = 0;
+    while (first < kNone && under_way_[first] == 0) ++first;
+    counters_.values[static_cast<std::size_t>(Counter::time_array) + first] +=
+        now - counters_[Counter::cycles];
+    counters_[Counter::cycles] = now;
+  }
+
+  Counters counters_;
+  std::array<int, kNone + 1> under_way_{};
+};
+
+}  // namespace opal::sim

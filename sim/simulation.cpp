@@ -1,0 +1,138 @@
+#include "sim/simulation.h"
+
+#include <algorithm>
+
+#include "kernels/arithmetic.h"
+#include "sim/context.h"
+#include "sim/device.h"
+
+namespace opal::sim {
+namespace {
+
+/// How far the simulation runs before the host gets to look for signals.
+constexpr Cycles kSliceCycles = 1 << 18;
+/// A TLM payload's length has 32 bits.
+constexpr std::size_t kMaxCopyBytes = std::size_t{1} << 30;
+
+/// The host's side of the device's sockets. It pauses the simulation on an interrupt.
+class Host : public Block {
+ public:
+  Host(const sc_core::sc_module_name& name, Device& device) : Block(name) {
+    registers.bind(device.registers);
+    memory.bind(device.memory);
+    device.interrupt.bind(line_);
+    on(line_.posedge_event(), [] { sc_core::sc_pause(); });
+  }
+
+  tlm::tlm_response_status access(InitiatorSocket& socket, tlm::tlm_command command,
+                                  std::uint64_t address, std::byte* data, std::size_t bytes) {
+    payload_.set_command(command);
+    payload_.set_address(address);
+    payload_.set_data_ptr(reinterpret_cast<unsigned char*>(data));
+    payload_.set_data_length(static_cast<unsigned>(bytes));
+    payload_.set_streaming_width(static_cast<unsigned>(bytes));
+    sc_core::sc_time delay;
+    socket->b_transport(payload_, delay);
+    if (delay != sc_core::SC_ZERO_TIME) {
+      const sc_core::sc_time end = sc_core::sc_time_stamp() + delay;
+      while (sc_core::sc_time_stamp() < end) sc_core::sc_start(end - sc_core::sc_time_stamp());
+    }
+    return payload_.get_response_status();
+  }
+
+  InitiatorSocket registers{"registers"}, memory{"memory"};
+
+ private:
+  sc_core::sc_signal<bool> line_{"interrupt"};
+  tlm::tlm_generic_payload payload_;
+};
+
+}  // namespace
+
+struct Simulation::Platform {
+  Platform(const Hardware& hardware, DeviceMemory& memory)
+      : device("device", hardware, memory), host("host", device) {
+    sc_core::sc_start(sc_core::SC_ZERO_TIME);
+  }
+
+  void access_registers(tlm::tlm_command command, std::uint32_t offset, std::span<std::byte> data) {
+    context.enter();
+    if (host.access(host.registers, command, offset, data.data(), data.size()) !=
+        tlm::TLM_OK_RESPONSE) {
+      throw std::out_of_range("opal: the register at offset " + std::to_string(offset) +
+                              " does not exist, or does not allow this access");
+    }
+  }
+
+  void copy(tlm::tlm_command command, DeviceAddress address, std::byte* data, std::size_t bytes) {
+    context.enter();
+    for (std::size_t done = 0; done < bytes; done += kMaxCopyBytes) {
+      const auto status =
+          host.access(host.memory, command, address + done, data != nullptr ? data + done : nullptr,
+                      std::min(bytes - done, kMaxCopyBytes));
+      if (status == tlm::TLM_GENERIC_ERROR_RESPONSE) throw std::bad_alloc();
+      if (status != tlm::TLM_OK_RESPONSE) {
+        throw DeviceFault(FaultCode::out_of_range, "opal: a host copy of " + std::to_string(bytes) +
+                                                       " bytes leaves its DRAM region");
+      }
+    }
+  }
+
+  Context context;
+  Device device;
+  Host host;
+};
+
+std::recursive_mutex& simulation_mutex() {
+  // Leaked, because tensors may be used while static objects are destroyed.
+  static auto* const mutex = new std::recursive_mutex;
+  return *mutex;
+}
+
+std::string_view kernel_path() { return kernels::native_arithmetic().name(); }
+
+Simulation::Simulation(const Hardware& hardware, DeviceMemory& memory) {
+  validate(hardware);
+  platform_ = std::make_unique<Platform>(hardware, memory);
+}
+
+Simulation::~Simulation() { platform_->context.enter(); }
+
+void Simulation::read_registers(std::uint32_t offset, std::span<std::byte> values) {
+  platform_->access_registers(tlm::TLM_READ_COMMAND, offset, values);
+}
+
+std::uint32_t Simulation::read_register(std::uint32_t offset) {
+  std::uint32_t value = 0;
+  read_registers(offset, std::as_writable_bytes(std::span(&value, 1)));
+  return value;
+}
+
+void Simulation::write_register(std::uint32_t offset, std::uint32_t value) {
+  platform_->access_registers(tlm::TLM_WRITE_COMMAND, offset,
+                              std::as_writable_bytes(std::span(&value, 1)));
+}
+
+void Simulation::write_memory(DeviceAddress address, std::span<const std::byte> bytes) {
+  platform_->copy(tlm::TLM_WRITE_COMMAND, address, const_cast<std::byte*>(bytes.data()),
+                  bytes.size());
+}
+
+void Simulation::read_memory(DeviceAddress address, std::span<std::byte> bytes) {
+  platform_->copy(tlm::TLM_READ_COMMAND, address, bytes.data(), bytes.size());
+}
+
+Simulation::Wait Simulation::wait_for_interrupt() {
+  // The registers are asked because the line follows them a delta cycle late.
+  const auto interrupting = [this] {
+    return (read_register(reg::kInterruptPending) & read_register(reg::kInterruptEnable)) != 0;
+  };
+  if (interrupting()) return Wait::interrupt;
+  if (!sc_core::sc_pending_activity()) return Wait::stopped;
+  const sc_core::sc_time slice =
+      std::max(platform_->device.clock().time(kSliceCycles), sc_core::sc_time_to_pending_activity());
+  sc_core::sc_start(slice, sc_core::SC_EXIT_ON_STARVATION);
+  return interrupting() ? Wait::interrupt : Wait::running;
+}
+
+}  // namespace opal::sim

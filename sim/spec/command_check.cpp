@@ -1,0 +1,185 @@
+// The rules that a command must keep, whatever the hardware.
+#include <algorithm>
+#include <span>
+
+#include "sim/spec/command.h"
+
+namespace opal {
+namespace {
+
+/// No command may visit more points than this, which keeps every count far from overflow.
+constexpr std::int64_t kMaxPoints = std::int64_t{1} << 44;
+
+/// The first broken rule, or null.
+using Complaint = const char*;
+
+class PointCount {
+ public:
+  void add_loop(std::uint32_t extent) {
+    valid_ = valid_ && extent > 0 && points_ <= kMaxPoints / extent;
+    if (valid_) points_ *= extent;
+  }
+  Complaint complaint() const {
+    return valid_ ? nullptr : "a loop is empty, or the loops have more than 2^44 points";
+  }
+
+ private:
+  std::int64_t points_ = 1;
+  bool valid_ = true;
+};
+
+bool in_memory(const LocalOperand& operand) {
+  return operand.space == Space::scratchpad || operand.space == Space::accumulator;
+}
+
+bool aligned(std::int64_t bytes, ElementType type) { return (bytes & (bytes_of(type) - 1)) == 0; }
+
+constexpr Complaint kBadOperand = "an operand has an unknown space or element type";
+constexpr Complaint kMisaligned = "an address or stride is not a multiple of its element size";
+
+Complaint check(const LocalOperand& operand) {
+  if (!in_memory(operand) || !is_valid(operand.type)) return kBadOperand;
+  return aligned(operand.address, operand.type) ? nullptr : kMisaligned;
+}
+
+Complaint check_indexing(const Transfer& body, Opcode opcode) {
+  if (body.accumulate != 0 && (opcode != Opcode::store || body.indexed == 0 ||
+                               body.dram_type == ElementType::bits128)) {
+    return "only an indexed store of numbers can accumulate";
+  }
+  if (body.indexed == 0) return nullptr;
+  if (opcode == Opcode::fill) return "a fill takes no index";
+  if (const Complaint complaint = check(body.index)) return complaint;
+  if (body.index.type != ElementType::int64) return "indices must be int64";
+  if (body.index_scale <= 0 || !aligned(body.index_scale, body.dram_type)) return kMisaligned;
+  for (const TransferLoop& loop : std::span(body.loops).first(body.rank)) {
+    if (!aligned(loop.index_stride, ElementType::int64)) return kMisaligned;
+  }
+  return nullptr;
+}
+
+Complaint check(const Transfer& body, Opcode opcode) {
+  if (body.rank > kTransferLoops) return "it has more than 8 loops";
+  if (const Complaint complaint = check(body.local)) return complaint;
+  if (!is_valid(body.dram_type)) return kBadOperand;
+  if (opcode != Opcode::fill &&
+      (body.dram_type == ElementType::bits128) != (body.local.type == ElementType::bits128)) {
+    return "bits128 converts to no other type";
+  }
+  if (!aligned(static_cast<std::int64_t>(body.dram_address), body.dram_type)) return kMisaligned;
+  PointCount count;
+  for (const TransferLoop& loop : std::span(body.loops).first(body.rank)) {
+    count.add_loop(loop.extent);
+    if (loop.dram_stride < 0) return "a DRAM stride is negative";
+    if (!aligned(loop.dram_stride, body.dram_type) ||
+        !aligned(loop.local_stride, body.local.type)) {
+      return kMisaligned;
+    }
+  }
+  if (const Complaint complaint = count.complaint()) return complaint;
+  return check_indexing(body, opcode);
+}
+
+Complaint check(const MatmulLoop& loop, const Matmul& body) {
+  if (loop.role > LoopRole::tap) return "a loop has an unknown role";
+  if (!aligned(loop.a_stride, body.a.type) || !aligned(loop.b_stride, body.b.type) ||
+      !aligned(loop.c_stride, body.c.type)) {
+    return kMisaligned;
+  }
+  const bool summed = loop.role == LoopRole::k || loop.role == LoopRole::tap;
+  if ((loop.role == LoopRole::m && loop.b_stride != 0) ||
+      (loop.role == LoopRole::n && loop.a_stride != 0) || (summed && loop.c_stride != 0)) {
+    return "a loop moves an operand that its role leaves in place";
+  }
+  return !summed && loop.extent > 1 && loop.c_stride == 0 ? "outputs overlap" : nullptr;
+}
+
+Complaint check(const Matmul& body) {
+  if (body.rank > kMatmulLoops) return "it has more than 12 loops";
+  for (const LocalOperand* operand : {&body.a, &body.b, &body.c}) {
+    if (const Complaint complaint = check(*operand)) return complaint;
+  }
+  if (body.a.space != Space::scratchpad || body.b.space != Space::scratchpad ||
+      body.c.space != Space::accumulator) {
+    return "the array reads the scratchpad and writes the accumulator";
+  }
+  const bool real = is_real(body.a.type) && is_arithmetic(body.a.type);
+  if (body.a.type != body.b.type || !(real || body.a.type == ElementType::int8) ||
+      body.c.type != (real ? ElementType::float32 : ElementType::int32)) {
+    return "the array multiplies reals of one type into float32, or int8 into int32";
+  }
+  PointCount count;
+  for (const MatmulLoop& loop : std::span(body.loops).first(body.rank)) {
+    count.add_loop(loop.extent);
+    if (const Complaint complaint = check(loop, body)) return complaint;
+  }
+  return count.complaint();
+}
+
+Complaint check(const VectorOperand& operand) {
+  if (const Complaint complaint = check(operand.at)) return complaint;
+  if (!is_arithmetic(operand.at.type)) return "the vector unit does not compute in this type";
+  const bool strides_aligned = std::ranges::all_of(
+      operand.strides, [&](std::int32_t stride) { return aligned(stride, operand.at.type); });
+  return strides_aligned ? nullptr : kMisaligned;
+}
+
+Complaint check(const VectorProgram& program) {
+  if (program.input_count > kVectorInputs || program.instruction_count > kVectorInstructions) {
+    return "the program has more than 7 inputs or 32 instructions";
+  }
+  if (program.combine > Combine::maximum) return "it has an unknown reduction";
+  if (program.combine == Combine::none && (program.scan != 0 || program.accumulate != 0)) {
+    return "it scans or accumulates without a reduction";
+  }
+  const auto defined = [&](int source, int instructions_before) {
+    return source < program.input_count || (source >= kFirstConstantRegister &&
+                                            source < kFirstResultRegister + instructions_before);
+  };
+  constexpr Complaint kUndefined = "the program reads a register that has no value";
+  for (int i = 0; i < program.instruction_count; ++i) {
+    const VectorInstruction& instruction = program.instructions[i];
+    if (instruction.op > VectorOp::random || instruction.domain > Domain::integer) {
+      return "the program has an unknown instruction";
+    }
+    if (!exists_in(instruction.op, instruction.domain)) {
+      return "an instruction does not exist in its domain";
+    }
+    for (int source = 0; source < info(instruction.op).arity; ++source) {
+      if (!defined(instruction.sources[source], i)) return kUndefined;
+    }
+  }
+  return defined(program.result, program.instruction_count) ? nullptr : kUndefined;
+}
+
+Complaint check(const Vector& body) {
+  if (const Complaint complaint = check(body.program)) return complaint;
+  if (const Complaint complaint = check(body.output)) return complaint;
+  for (const VectorOperand& input : std::span(body.inputs).first(body.program.input_count)) {
+    if (input.at.space == Space::counter) continue;
+    if (const Complaint complaint = check(input)) return complaint;
+  }
+  PointCount count;
+  for (const std::uint32_t extent : body.extents) count.add_loop(extent);
+  return count.complaint();
+}
+
+Complaint check(const Command& command) {
+  switch (command.opcode) {
+    case Opcode::load:
+    case Opcode::store:
+    case Opcode::fill: return check(command.transfer, command.opcode);
+    case Opcode::matmul: return check(command.matmul);
+    case Opcode::vector: return check(command.vector);
+  }
+  return "it has an unknown opcode";
+}
+
+}  // namespace
+
+std::string malformation(const Command& command) {
+  const Complaint complaint = check(command);
+  return complaint != nullptr ? complaint : "";
+}
+
+}  // namespace opal

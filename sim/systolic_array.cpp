@@ -1,0 +1,108 @@
+#include "sim/systolic_array.h"
+
+#include <algorithm>
+
+#include "sim/formats.h"
+
+namespace opal::sim {
+namespace {
+
+/// The loop that the array spreads over its edge: the longest of a dimension's.
+kernels::MatmulLoop widest(const std::vector<kernels::MatmulLoop>& loops) {
+  const auto found = std::ranges::max_element(loops, {}, &kernels::MatmulLoop::extent);
+  return found == loops.end() ? kernels::MatmulLoop{1, 0, 0, 0} : *found;
+}
+
+}  // namespace
+
+SystolicArray::SystolicArray(const sc_core::sc_module_name& name, Backplane& backplane,
+                             Semaphores& semaphores, int core)
+    : ComputeBlock(name, backplane, semaphores, core, Engine::array) {}
+
+ProductShape SystolicArray::decode(const Matmul& body) {
+  ProductShape shape;
+  Footprint a(bytes_of(body.a.type));
+  Footprint b(bytes_of(body.b.type));
+  Footprint c(bytes_of(body.c.type));
+  const std::array lists{&batch_, &m_, &n_, &k_, &k_};
+  const std::array sizes{&shape.batch, &shape.m, &shape.n, &shape.k, &shape.taps};
+  for (auto* list : lists) list->clear();
+  for (const MatmulLoop& loop : std::span(body.loops).first(body.rank)) {
+    const auto role = static_cast<std::size_t>(loop.role);
+    lists[role]->push_back({loop.extent, loop.a_stride, loop.b_stride, loop.c_stride});
+    *sizes[role] *= loop.extent;
+    a.add_loop(loop.extent, loop.a_stride);
+    b.add_loop(loop.extent, loop.b_stride);
+    c.add_loop(loop.extent, loop.c_stride);
+  }
+  local.check(body.a, a);
+  local.check(body.b, b);
+  local.check(body.c, c);
+  return shape;
+}
+
+/// The time that the slowest operand needs to pass through its memory's banks.
+Cycles SystolicArray::stream_cycles(const Matmul& body, const ProductShape& shape,
+                                    const FoldSchedule& schedule) {
+  const Hardware::Array& array = backplane_.hardware.array;
+  const kernels::MatmulLoop m = widest(m_);
+  const kernels::MatmulLoop n = widest(n_);
+  const kernels::MatmulLoop k = widest(k_);
+  const std::int64_t depth = macs_per_cell(array, body.a.type);
+  const std::int64_t total_k = shape.k * shape.taps;
+  const std::int64_t vectors = schedule.folds * schedule.streamed;
+  const auto time = [&](const LocalOperand& operand, std::int64_t count, std::int64_t width,
+                        const kernels::MatmulLoop& loop, std::int64_t stride) {
+    return local.time(operand, count, std::min(width, loop.extent), stride);
+  };
+  const auto count_traffic = [&](std::int64_t a_passes, std::int64_t b_passes,
+                                 std::int64_t c_passes) {
+    local.count_traffic(body.a, shape.batch * shape.m * total_k * a_passes);
+    local.count_traffic(body.b, shape.batch * shape.n * total_k * b_passes);
+    local.count_traffic(body.c, shape.batch * shape.m * shape.n * c_passes);
+  };
+
+  if (array.dataflow == Dataflow::os) {
+    count_traffic(ceil_div(shape.n, array.cols), ceil_div(shape.m, array.rows), 1);
+    const std::int64_t drains = schedule.folds * std::min(array.rows, shape.m);
+    return std::max({time(body.a, vectors, array.rows, m, m.a_stride),
+                     time(body.b, vectors, array.cols, n, n.b_stride),
+                     time(body.c, drains, array.cols, n, n.c_stride)});
+  }
+
+  // The stationary operand enters by rows or by columns, whichever its banks serve faster.
+  const std::int64_t height = array.rows * depth;
+  const auto preload = [&](const LocalOperand& operand, const kernels::MatmulLoop& held,
+                           std::int64_t held_stride, std::int64_t k_stride) {
+    return std::min(
+        time(operand, schedule.folds * std::min(height, total_k), array.cols, held, held_stride),
+        time(operand, schedule.folds * std::min(array.cols, held.extent), height, k, k_stride));
+  };
+  const std::int64_t partial_sums = ceil_div(total_k, height);
+  if (array.dataflow == Dataflow::ws) {
+    count_traffic(ceil_div(shape.n, array.cols), 1, partial_sums);
+    return std::max({time(body.a, vectors, height, k, k.a_stride),
+                     preload(body.b, n, n.b_stride, k.b_stride),
+                     time(body.c, vectors, array.cols, n, n.c_stride)});
+  }
+  count_traffic(1, ceil_div(shape.m, array.cols), partial_sums);
+  return std::max({preload(body.a, m, m.a_stride, k.a_stride),
+                   time(body.b, vectors, height, k, k.b_stride),
+                   time(body.c, vectors, array.cols, m, m.c_stride)});
+}
+
+ComputeBlock::Cost SystolicArray::execute(const Command& command) {
+  const Matmul& body = command.matmul;
+  const ProductShape shape = decode(body);
+  if (command.timing_only == 0) {
+    kernels::native_arithmetic().matmul({local.data(body.a), local.data(body.b), local.data(body.c),
+                                         format_of(body.a.type), batch_, m_, n_, k_,
+                                         body.accumulate != 0});
+  }
+  const FoldSchedule schedule = schedule_folds(backplane_.hardware.array, body.a.type, shape);
+  backplane_.monitor.count(Counter::array_macs, shape.macs());
+  return {schedule.cycles, stream_cycles(body, shape, schedule), Activity::array,
+          Counter::array_cycles};
+}
+
+}  // namespace opal::sim

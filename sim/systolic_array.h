@@ -1,0 +1,29 @@
+// A core's systolic arrays, as one engine that deals a command's folds out among them.
+//
+// One command covers many folds. Its time is that of spec/array_timing.h, unless the banks cannot
+// feed the arrays that fast. No cell is simulated on its own.
+#pragma once
+
+#include <vector>
+
+#include "kernels/arithmetic.h"
+#include "sim/engine.h"
+#include "sim/spec/array_timing.h"
+
+namespace opal::sim {
+
+class SystolicArray : public ComputeBlock {
+ public:
+  SystolicArray(const sc_core::sc_module_name& name, Backplane& backplane, Semaphores& semaphores,
+                int core);
+
+ private:
+  Cost execute(const Command& command) override;
+  ProductShape decode(const Matmul& body);
+  Cycles stream_cycles(const Matmul& body, const ProductShape& shape, const FoldSchedule& schedule);
+
+  /// The current command's loops.
+  std::vector<kernels::MatmulLoop> batch_, m_, n_, k_;
+};
+
+}  // namespace opal::sim
