@@ -170,7 +170,9 @@ EngineBlock::Progress Dma::resume(const Command& command, Cycles now) {
   const Hardware& hardware = backplane_.hardware;
   const Activity activity = storing_ ? Activity::store : Activity::load;
   Cycles next = now;
-  if (const std::int64_t bursts = walker_.take(hardware.dram.arbitration_bursts, dram.runs())) {
+  // A batch that had to wait for its own first bursts would keep other initiators off the bus.
+  const std::int64_t batch = std::min(hardware.dram.arbitration_bursts, hardware.dma.outstanding);
+  if (const std::int64_t bursts = walker_.take(batch, dram.runs())) {
     if (body.accumulate != 0) {
       // An addition reads each burst before it writes it back.
       const std::vector<BurstRun> runs = dram.runs();
