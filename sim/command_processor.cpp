@@ -68,7 +68,8 @@ void CommandProcessor::ring_doorbell(std::uint32_t tail) {
 }
 
 void CommandProcessor::step() {
-  if (backplane_.fault || head_ == tail_) return;
+  // An alarm that rang just before a reset must not cut the next launch short.
+  if (backplane_.fault || head_ == tail_ || backplane_.clock.now() < next_fetch_at_) return;
   try {
     fetch(backplane_.clock.now());
   } catch (const std::exception& error) {

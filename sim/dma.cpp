@@ -58,6 +58,18 @@ void Dma::reset() {
   counted_to_ = 0;
 }
 
+bool Dma::interlocks(const Command& next, const Command& earlier) const {
+  const Transfer& gather = next.transfer;
+  const Transfer& load = earlier.transfer;
+  if (storing_ || gather.indexed == 0 || gather.index.space != load.local.space) return false;
+  const Footprint read =
+      footprint_of(loops_of(gather), ElementType::int64, &TransferLoop::index_stride);
+  const Footprint written =
+      footprint_of(loops_of(load), load.local.type, &TransferLoop::local_stride);
+  return gather.index.address + read.low < load.local.address + written.high &&
+         load.local.address + written.low < gather.index.address + read.high;
+}
+
 Dma::Slices Dma::slice(const Command& command) {
   const Transfer& body = command.transfer;
   const auto loops = loops_of(body);

@@ -3,7 +3,8 @@
 // It hands a descriptor's bursts to the DRAM in batches, no faster than its own width and the
 // local banks allow, and starts on the next descriptor while the last one's bursts are in flight.
 // A store reads its source when it starts and a load writes its destination when it completes, so
-// a command that does not wait for them sees stale data.
+// a command that does not wait for them sees stale data. No semaphore orders an engine's own
+// commands, so a gather itself waits for the loads that bring its indices.
 #pragma once
 
 #include <deque>
@@ -34,6 +35,7 @@ class Dma : public EngineBlock {
   Progress start(const Command& command, Cycles now) override;
   Progress resume(const Command& command, Cycles now) override;
   void retire(const Command& command) override;
+  bool interlocks(const Command& next, const Command& earlier) const override;
 
   Slices slice(const Command& command);
   Cycles local_cycles(const Transfer& body);

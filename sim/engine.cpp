@@ -48,6 +48,9 @@ bool EngineBlock::has_room() const {
 bool EngineBlock::can_start() const {
   if (issuing_ || issued_ == jobs_.size()) return false;
   const Command& next = jobs_[issued_].command;
+  for (std::size_t i = 0; i < issued_; ++i) {
+    if (interlocks(next, jobs_[i].command)) return false;
+  }
   return std::ranges::all_of(kAllEngines, [&](Engine other) {
     return other == engine_ ||
            semaphores_.counts[index_of(other)] >= next.waits[wait_slot(engine_, other)];

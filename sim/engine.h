@@ -50,6 +50,10 @@ class EngineBlock : public Target {
   virtual Progress start(const Command& command, Cycles now) = 0;
   virtual Progress resume(const Command& command, Cycles now) = 0;
   virtual void retire(const Command& /*command*/) {}
+  /// Whether `next` may not start while this engine's `earlier` command is still in flight.
+  virtual bool interlocks(const Command& /*next*/, const Command& /*earlier*/) const {
+    return false;
+  }
 
   Backplane& backplane_;
 

@@ -56,6 +56,8 @@ Cycles HostLink::copy(tlm::tlm_generic_payload& payload) {
 }
 
 void HostLink::finish() {
+  // The last copy's alarm may have rung just as the next began, too late to be cancelled.
+  if (backplane_.clock.now() < done_at_) return;
   busy_ = false;
   backplane_.monitor.change(Activity::host_link, Activity::none, backplane_.clock.now());
 }
