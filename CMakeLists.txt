@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(opal VERSION 0.1.0 LANGUAGES C CXX)
 
-option(OPAL_BUILD_EXTENSION "Build the PyTorch extension module" ${SKBUILD})
+option(OPAL_BUILD_EXTENSION "Build the PyTorch extension module" OFF)
 option(OPAL_BUILD_TESTS "Build the GoogleTest suites" OFF)
 option(OPAL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 

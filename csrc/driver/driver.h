@@ -67,8 +67,6 @@ class Driver {
  private:
   friend class Operation;
 
-inline constexpr std::int64_t kMaxCores = 64;
-
   Hardware hardware_;
   sim::DeviceMemory memory_;
   sim::Region& rings_;

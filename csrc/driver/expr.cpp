@@ -98,6 +98,10 @@ Number identity(Combine combine, Domain domain) {
 Expr to_real(const Expr& x) { return convert(x, Domain::real); }
 Expr to_integer(const Expr& x) { return convert(x, Domain::integer); }
 
+Expr as_type(const Expr& x, ElementType type) {
+  return type == ElementType::boolean ? unequal(x, 0) : convert(x, domain_of(type));
+}
+
 Expr operator+(const Expr& a, const Expr& b) {
   if (!a.is_real() && equals(b, 0)) return beside(a, b);
   if (!b.is_real() && equals(a, 0)) return beside(b, a);

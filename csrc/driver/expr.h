@@ -70,6 +70,8 @@ Number identity(Combine combine, Domain domain);
 Expr to_real(const Expr& x);
 /// Truncates.
 Expr to_integer(const Expr& x);
+/// In the domain of `type`, and as 0 or 1 for bool. It is not rounded to a narrower type.
+Expr as_type(const Expr& x, ElementType type);
 
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);

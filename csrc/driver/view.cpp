@@ -1,5 +1,6 @@
 #include "csrc/driver/view.h"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <stdexcept>
@@ -9,6 +10,50 @@ namespace opal::driver {
 
 std::int64_t product(std::span<const std::int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies());
+}
+
+bool broadcast_into(Dims& sizes, const Dims& other) {
+  if (other.size() > sizes.size()) sizes.insert(sizes.begin(), other.size() - sizes.size(), 1);
+  auto size = sizes.end() - std::ssize(other);
+  for (const std::int64_t wanted : other) {
+    if (*size == 1) *size = wanted;
+    if (*size++ != wanted && wanted != 1) return false;
+  }
+  return true;
+}
+
+Dims dense_strides_like(const Dims& sizes, std::span<const View> models) {
+  const int rank = static_cast<int>(sizes.size());
+  // Positive if `inner` belongs outside `outer`, and zero if no model says.
+  const auto misplaced = [&](int inner, int outer) {
+    for (const View& model : models) {
+      const auto stride = [&](int dim) -> std::int64_t {
+        const int own = dim - (rank - model.rank());
+        return own < 0 || (model.sizes[own] == 1 && sizes[dim] != 1) ? 0 : model.strides[own];
+      };
+      if (stride(inner) == 0 || stride(outer) == 0) continue;
+      if (stride(inner) != stride(outer)) return stride(inner) > stride(outer) ? 1 : -1;
+      if (sizes[inner] > sizes[outer]) return 1;
+    }
+    return 0;
+  };
+  std::vector<int> order(rank);  // Innermost first.
+  std::iota(order.rbegin(), order.rend(), 0);
+  for (int placed = 1; placed < rank; ++placed) {
+    for (int at = placed, before = placed - 1; before >= 0; --before) {
+      const int verdict = misplaced(order[before], order[at]);
+      if (verdict < 0) break;
+      if (verdict > 0) std::swap(order[before], order[std::exchange(at, before)]);
+    }
+  }
+  Dims strides(rank);
+  std::int64_t span = 1;
+  for (const int dim : order) {
+    strides[dim] = span;
+    // A shape this large is refused when it is allocated.
+    if (__builtin_mul_overflow(span, std::max<std::int64_t>(sizes[dim], 1), &span)) span = 1;
+  }
+  return strides;
 }
 
 View View::dense(Allocation& allocation, ElementType type, Dims sizes) {

@@ -46,4 +46,11 @@ struct Temporary {
 
 std::int64_t product(std::span<const std::int64_t> sizes);
 
+/// Widens `sizes` to the shape that it and `other` broadcast to. Returns false if there is none.
+bool broadcast_into(Dims& sizes, const Dims& other);
+
+/// Strides without gaps that order the dimensions as `models` do, where the first model that tells
+/// two dimensions apart decides. The models broadcast against `sizes`.
+Dims dense_strides_like(const Dims& sizes, std::span<const View> models);
+
 }  // namespace opal::driver

@@ -163,9 +163,8 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::str
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) { library.fallback(unimplemented()); }
 
-// PyTorch's generic kernels for these pick a backend by device, and know of none for this one.
+// PyTorch's generic kernel for this picks a backend by device, and knows of none for this one.
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
-  library.impl("_convolution", unimplemented());
   library.impl("convolution_backward", unimplemented());
 }
 

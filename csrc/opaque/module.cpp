@@ -5,6 +5,7 @@
 #include "csrc/opaque/bindings.h"
 #include "csrc/opaque/fallback_policy.h"
 #include "csrc/opaque/generator.h"
+#include "csrc/opaque/native.h"
 #include "csrc/opaque/tensor_impl.h"
 
 PYBIND11_MODULE(_C, module) {
@@ -12,6 +13,7 @@ PYBIND11_MODULE(_C, module) {
   using namespace pybind11::literals;
 
   register_backend();
+  module.attr("NATIVE_OPERATORS") = register_native_operators();
   bind_device_fault(module);
   bind_hardware(module);
   bind_profile(module);

@@ -12,16 +12,8 @@ namespace {
 
 constexpr c10::DispatchKeySet kDeviceKeys(c10::DispatchKey::PrivateUse1);
 
-ElementType raw_bits(at::ScalarType dtype) {
-  switch (c10::elementSize(dtype)) {
-    case 1: return ElementType::uint8;
-    case 2: return ElementType::int16;
-    case 4: return ElementType::int32;
-    case 8: return ElementType::int64;
-    case 16: return ElementType::bits128;
-    default: TORCH_CHECK_TYPE(false, "opal: the device cannot hold elements of type ", dtype);
-  }
-}
+/// In the order of ElementType.
+constexpr std::array kDtypes{at::kBool, at::kByte, at::kChar, at::kShort, at::kInt, at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
 
 }  // namespace
 
@@ -35,26 +27,18 @@ void refuse_mixed_devices(c10::Device other) {
 }
 
 std::optional<ElementType> element_type(at::ScalarType dtype) {
-  switch (dtype) {
-    case at::kBool: return ElementType::boolean;
-    case at::kByte: return ElementType::uint8;
-    case at::kChar: return ElementType::int8;
-    case at::kShort: return ElementType::int16;
-    case at::kInt: return ElementType::int32;
-    case at::kLong: return ElementType::int64;
-    case at::kHalf: return ElementType::float16;
-    case at::kBFloat16: return ElementType::bfloat16;
-    case at::kFloat: return ElementType::float32;
-    case at::kDouble: return ElementType::float64;
-    default: return std::nullopt;
-  }
+  const auto* found = std::ranges::find(kDtypes, dtype);
+  if (found == kDtypes.end()) return std::nullopt;
+  return static_cast<ElementType>(found - kDtypes.begin());
 }
+
+at::ScalarType dtype_of(ElementType type) { return kDtypes.at(static_cast<std::size_t>(type)); }
 
 driver::View view_of(const at::Tensor& tensor) {
   if (!on_device(tensor)) refuse_mixed_devices(tensor.device());
   const auto [allocation, start] = handle_of(tensor).location();
   const auto exact = element_type(tensor.scalar_type());
-  const ElementType type = exact ? *exact : raw_bits(tensor.scalar_type());
+  const ElementType type = exact ? *exact : bits_type(tensor.element_size());
   TORCH_CHECK(start % bytes_of(type) == 0, "opal: a storage of ", tensor.scalar_type(),
               " cannot start at byte ", start, " of its allocation");
   if (tensor.numel() > 0) {

@@ -26,6 +26,8 @@ inline bool on_device(const at::Tensor& tensor) {
 /// The device's type for exactly this dtype, if it has one.
 std::optional<ElementType> element_type(at::ScalarType dtype);
 
+at::ScalarType dtype_of(ElementType type);
+
 /// Valid while the tensor keeps its storage. A dtype that the device lacks appears as raw bits of
 /// its size. Throws if the tensor is on another device, or reaches beyond its storage.
 driver::View view_of(const at::Tensor& tensor);

@@ -1,0 +1,49 @@
+#include "csrc/driver/lower_reduce.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "csrc/driver/nest.h"
+
+namespace opal::driver {
+
+void reduce(Driver& driver, const View& out, const View& input, LoopMask dims,
+            const ReductionFormula& formula) {
+  Nest nest(driver, input.sizes, dims);
+  nest.write(out, formula(nest.read(input), nest.reduced_points()));
+  nest.run();
+}
+
+void find_extreme(Driver& driver, const View* value, const View* position, const View& input,
+                  LoopMask dims, Combine combine) {
+  Nest nest(driver, input.sizes, dims);
+  const Expr x = nest.read(input);
+  const Expr extreme = reduce(combine, x);
+  if (value != nullptr) nest.write(*value, extreme);
+  if (position != nullptr) {
+    const Expr found = x.is_real() ? equal(x, extreme) | is_nan(x) : equal(x, extreme);
+    nest.write(*position, smallest(where(found, nest.position(dims), INT64_MAX)));
+  }
+  nest.run();
+}
+
+void variance(Driver& driver, const View& out, const View* mean, const View& input, LoopMask dims,
+              double correction, bool take_root) {
+  Nest nest(driver, input.sizes, dims);
+  const auto count = static_cast<double>(nest.reduced_points());
+  const Expr x = nest.read(input);
+  const Expr average = sum(x) / count;
+  const Expr value = sum(square(x - average)) / std::max(count - correction, 0.0);
+  nest.write(out, take_root ? sqrt(value) : value);
+  if (mean != nullptr) nest.write(*mean, average);
+  nest.run();
+}
+
+Expr norm(const Expr& x, double p) {
+  if (p == 0) return to_real(sum(unequal(x, 0)));
+  if (p == 2) return sqrt(sum(square(x)));
+  if (std::isinf(p)) return p > 0 ? largest(abs(x)) : smallest(abs(x));
+  return power(sum(power(abs(x), p)), 1 / p);
+}
+
+}  // namespace opal::driver

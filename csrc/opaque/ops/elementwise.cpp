@@ -1,0 +1,129 @@
+// Every operator of the driver's table of formulas, with broadcasting and type promotion.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "csrc/driver/formulas.h"
+#include "csrc/driver/lower_copy.h"
+#include "csrc/driver/nest.h"
+#include "csrc/opaque/call.h"
+
+namespace opal::opaque {
+namespace {
+
+using driver::Expr;
+using driver::Formula;
+using driver::Typing;
+using Kind = Argument::Kind;
+
+bool is_mask(const Argument& argument) {
+  return argument.name == "condition" || argument.name == "mask";
+}
+
+/// Numbers such as `alpha`, and the value of a masked fill, have no say in the result's type.
+bool is_promoted(const Argument& argument) {
+  constexpr std::array<std::string_view, 5> kOperands{"self", "other", "exponent", "min", "max"};
+  if (argument.kind == Kind::tensor) return !is_mask(argument) && argument.name != "value";
+  return argument.kind == Kind::number && std::ranges::count(kOperands, argument.name) > 0;
+}
+
+ElementType common_type(const Call& call, Typing typing) {
+  std::vector<std::string_view> names;
+  for (const Argument& argument : call.arguments()) {
+    if (is_promoted(argument)) names.emplace_back(argument.name);
+  }
+  const ElementType type = call.promoted_type(names);
+  // A division with a rounding mode keeps integers.
+  if (typing == Typing::floating && call.has("rounding_mode")) typing = Typing::numeric;
+  call.validate(!(typing == Typing::numeric && type == ElementType::boolean) &&
+                !(typing == Typing::bits && is_real(type)) &&
+                !(typing == Typing::real && !is_real(type)));
+  return typing == Typing::floating && !is_real(type) ? call.default_real_type() : type;
+}
+
+Expr constant(const Call& call, const Argument& argument, const Formula& formula, ElementType type) {
+  if (is_mask(argument)) return call.number(argument.name);
+  // Reals keep float32's precision in arithmetic, but are compared as the type would hold them.
+  if (is_real(type) && formula.typing != Typing::comparison) return call.real(argument.name);
+  if (argument.name == "alpha") call.validate(call.number(argument.name).domain() == Domain::integer);
+  return call.number(argument.name, type);
+}
+
+void elementwise(Call& call, const Formula& formula) {
+  const ElementType type = common_type(call, formula.typing);
+  std::vector<View> tensors;
+  Dims sizes;
+  for (const Argument& argument : call.arguments()) {
+    if (!call.on_device(argument.name)) continue;
+    const View& view = tensors.emplace_back(call.tensor(argument.name));
+    call.validate(driver::broadcast_into(sizes, view.sizes));
+    if (is_mask(argument)) call.validate(view.type == ElementType::boolean);
+    if (argument.name == "value") call.validate(view.rank() == 0);
+  }
+
+  driver::Nest nest(call.driver(), sizes);
+  std::vector<Expr> values;
+  values.reserve(formula.arity);
+  std::string_view mode;
+  auto tensor = tensors.begin();
+  for (const Argument& argument : call.arguments()) {
+    if (argument.kind == Kind::text) {
+      mode = call.text(argument.name);
+    } else if (call.on_device(argument.name)) {
+      const Expr value = nest.read(*tensor++);
+      values.push_back(is_real(type) && !is_mask(argument) ? to_real(value) : value);
+    } else {
+      values.push_back(call.has(argument.name) ? constant(call, argument, formula, type) : Expr());
+    }
+  }
+  const Expr value = formula.value({values, type, mode});
+  call.validate(value.defined());
+  const ElementType result = formula.typing == Typing::comparison ? ElementType::boolean : type;
+  nest.write(call.result(0, {sizes, result, tensors, Call::Overlap::elementwise}), value);
+  nest.run();
+}
+
+void fill(Call& call) {
+  const View self = call.tensor("self");
+  // Filling is the one write that PyTorch allows through a broadcast view.
+  View out = call.result(0, {self.sizes, self.type, {&self, 1}, Call::Overlap::allowed});
+  for (int dim = 0; dim < out.rank(); ++dim) {
+    if (out.strides[dim] == 0) out.sizes[dim] = std::min<std::int64_t>(out.sizes[dim], 1);
+  }
+  if (call.on_device("value")) {
+    call.validate(call.tensor("value").rank() == 0);
+    driver::copy(call.driver(), out, call.tensor("value"));
+  } else {
+    const Number value = call.has("value") ? call.number("value") : 0;
+    // PyTorch refuses most numbers that the type cannot hold.
+    if (call.has("value") && self.type != ElementType::boolean) {
+      const double held = call.number("value", self.type).real();
+      const double wanted = value.real();
+      const bool overflows = is_real(self.type) ? std::isinf(held) && std::isfinite(wanted)
+                                                : !(std::abs(held - wanted) < 1);
+      if (overflows) call.raise_if_invalid();
+    }
+    driver::fill(call.driver(), out, value);
+  }
+}
+
+std::vector<NativeOperator> operators() {
+  std::vector<NativeOperator> all{{"fill", fill, /*moves_only=*/true},
+                                  {"zero", fill, /*moves_only=*/true}};
+  for (const Formula& formula : driver::formulas()) {
+    const auto serves = [&formula](std::span<const Argument> arguments) {
+      const auto count = [&](Kind kind) { return std::ranges::count(arguments, kind, &Argument::kind); };
+      return count(Kind::other) == 0 &&
+             std::cmp_equal(count(Kind::tensor) + count(Kind::number), formula.arity);
+    };
+    all.push_back({.name = formula.name,
+                   .kernel = [&formula](Call& call) { elementwise(call, formula); },
+                   .serves = serves});
+  }
+  return all;
+}
+
+const NativeOperators kOperators(operators());
+
+}  // namespace
+}  // namespace opal::opaque
