@@ -24,7 +24,8 @@ struct LatchedFault {
 class Backplane {
  public:
   explicit Backplane(const Hardware& parameters)
-      : hardware(parameters), clock(hardware.clock_mhz, phase(static_cast<int>(hardware.cores), 0)) {}
+      : hardware(parameters),
+        clock(hardware.clock_mhz, phase(static_cast<int>(hardware.cores), 0)) {}
 
   /// The phase of one of a core's processes: its engines, then its command processor. Phase 0 is
   /// the host link's.

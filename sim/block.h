@@ -48,7 +48,9 @@ using InitiatorSocket = tlm_utils::simple_initiator_socket<Block>;
 template <class Self>
 class Extension : public tlm::tlm_extension<Self> {
  public:
-  tlm::tlm_extension_base* clone() const override { return new Self(static_cast<const Self&>(*this)); }
+  tlm::tlm_extension_base* clone() const override {
+    return new Self(static_cast<const Self&>(*this));
+  }
   void copy_from(const tlm::tlm_extension_base& other) override {
     static_cast<Self&>(*this) = static_cast<const Self&>(other);
   }

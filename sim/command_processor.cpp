@@ -40,7 +40,9 @@ bool CommandProcessor::write_register(std::uint32_t offset, std::uint32_t value)
   constexpr DeviceAddress kLow = 0xffff'ffff;
   switch (offset) {
     case reg::kRingBaseLow: ring_base_ = (ring_base_ & ~kLow) | value; return true;
-    case reg::kRingBaseHigh: ring_base_ = (ring_base_ & kLow) | (DeviceAddress{value} << 32); return true;
+    case reg::kRingBaseHigh:
+      ring_base_ = (ring_base_ & kLow) | (DeviceAddress{value} << 32);
+      return true;
     case reg::kRingEntries: ring_entries_ = value; return true;
     case reg::kRingTail: ring_doorbell(value); return true;
     default: return false;

@@ -91,7 +91,8 @@ Dma::Slices Dma::slice(const Command& command) {
   Slices slices{unroll(outer, &TransferLoop::dram_stride),
                 unroll(outer, &TransferLoop::local_stride), unrolled};
   const std::byte* indices = local.data(body.index);
-  const Footprint slice = footprint_of(loops.subspan(unrolled), body.dram_type, &TransferLoop::dram_stride);
+  const Footprint slice =
+      footprint_of(loops.subspan(unrolled), body.dram_type, &TransferLoop::dram_stride);
   const std::int64_t largest = DeviceMemory::kMaxRegionBytes / body.index_scale;
   reach = slice;
   auto offset = slices.dram_offsets.begin();
@@ -136,15 +137,17 @@ void Dma::move(const Command& command, const Slices& slices) {
   }
 
   // The host may have freed the region since the command started.
-  dram.check(body.dram_address, footprint_of(loops_of(body), body.dram_type, &TransferLoop::dram_stride));
+  dram.check(body.dram_address,
+             footprint_of(loops_of(body), body.dram_type, &TransferLoop::dram_stride));
   std::byte* region = dram.data(body.dram_address) - DramPort::offset_of(body.dram_address);
   const kernels::Format dram_format = format_of(body.dram_type);
   for (std::size_t i = 0; i < slices.dram_offsets.size(); ++i) {
     std::byte* in_dram = region + slices.dram_offsets[i];
     std::byte* in_tile = tile + slices.local_offsets[i];
-    arithmetic.copy(storing_ ? kernels::CopyJob{in_dram, in_tile, dram_format, local_format, inner,
-                                                body.accumulate != 0}
-                             : kernels::CopyJob{in_tile, in_dram, local_format, dram_format, inner});
+    arithmetic.copy(storing_
+                        ? kernels::CopyJob{in_dram, in_tile, dram_format, local_format, inner,
+                                           body.accumulate != 0}
+                        : kernels::CopyJob{in_tile, in_dram, local_format, dram_format, inner});
   }
 }
 
@@ -154,9 +157,9 @@ Cycles Dma::local_cycles(const Transfer& body) {
   const std::int64_t width = backplane_.hardware.dma.bytes_per_cycle;
   const std::int64_t beats = ceil_div(points * element_bytes, width);
   const TransferLoop inner = body.rank == 0 ? TransferLoop{0, 1} : loops_of(body).back();
-  const Cycles cycles = local.time(
-      body.local, beats, std::clamp<std::int64_t>(width / element_bytes, 1, inner.extent),
-      inner.local_stride);
+  const Cycles cycles = local.time(body.local, beats,
+                                   std::clamp<std::int64_t>(width / element_bytes, 1, inner.extent),
+                                   inner.local_stride);
   local.count_traffic(body.local, points);
   backplane_.monitor.count(Counter::bank_conflict_cycles, cycles - beats);
   return cycles;

@@ -68,7 +68,8 @@ class EngineBlock : public Target {
   int core_;
   Engine engine_;
   Alarm alarm_;
-  /// The first `issued_` wait to complete. The next is under way if `issuing_`; the rest are queued.
+  /// The first `issued_` wait to complete. The next is under way if `issuing_`; the rest are
+  /// queued.
   std::deque<Job> jobs_;
   std::size_t issued_ = 0;
   bool issuing_ = false;

@@ -49,7 +49,8 @@ Cycles HostLink::copy(tlm::tlm_generic_payload& payload) {
   done_at_ = std::max(now, done_at_) + hardware.host.latency_cycles + std::max(on_link, in_dram);
 
   backplane_.monitor.count(Counter::host_bytes, bytes);
-  if (!std::exchange(busy_, true)) backplane_.monitor.change(Activity::none, Activity::host_link, now);
+  if (!std::exchange(busy_, true))
+    backplane_.monitor.change(Activity::none, Activity::host_link, now);
   alarm_.cancel();
   alarm_.set(done_at_);
   return done_at_ - now;

@@ -98,7 +98,8 @@ bool RegisterFile::write(std::uint64_t offset, std::uint32_t value) {
     case reg::kInterruptEnable: backplane_.set_interrupts(backplane_.pending(), value); return true;
     default: {
       CommandProcessor* processor = processor_at(offset);
-      return processor != nullptr && processor->write_register(offset % reg::kCoreBlockBytes, value);
+      return processor != nullptr &&
+             processor->write_register(offset % reg::kCoreBlockBytes, value);
     }
   }
 }

@@ -129,8 +129,8 @@ Simulation::Wait Simulation::wait_for_interrupt() {
   };
   if (interrupting()) return Wait::interrupt;
   if (!sc_core::sc_pending_activity()) return Wait::stopped;
-  const sc_core::sc_time slice =
-      std::max(platform_->device.clock().time(kSliceCycles), sc_core::sc_time_to_pending_activity());
+  const sc_core::sc_time slice = std::max(platform_->device.clock().time(kSliceCycles),
+                                          sc_core::sc_time_to_pending_activity());
   sc_core::sc_start(slice, sc_core::SC_EXIT_ON_STARVATION);
   return interrupting() ? Wait::interrupt : Wait::running;
 }

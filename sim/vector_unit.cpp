@@ -120,7 +120,8 @@ ComputeBlock::Cost VectorUnit::execute(const Command& command) {
 
   Cycles busy = unit.latency_cycles + vectors * cycles_per_vector(unit, program);
   if (program.combine != Combine::none && (program.scan != 0 || body.output.strides.back() == 0)) {
-    const auto lanes = static_cast<std::uint64_t>(std::min<std::int64_t>(unit.lanes, body.extents.back()));
+    const auto lanes =
+        static_cast<std::uint64_t>(std::min<std::int64_t>(unit.lanes, body.extents.back()));
     busy += ceil_div(distinct_points(body, body.output), unit.lanes) *
             static_cast<Cycles>(std::bit_width(lanes - 1));
   }

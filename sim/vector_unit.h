@@ -1,8 +1,9 @@
 // A core's vector unit: it runs a short program over five loops, `lanes` points at a time.
 //
 // Lanes run on across the ends of rows. Each instruction takes a cycle per vector, a special
-// function takes `vector.special_cycles`, and a reduction takes one more. Type conversions are free.
-// Folding the lanes of a reduction into one value takes log2(lanes) cycles per vector of results.
+// function takes `vector.special_cycles`, and a reduction takes one more. Type conversions are
+// free. Folding the lanes of a reduction into one value takes log2(lanes) cycles per vector of
+// results.
 #pragma once
 
 #include "sim/engine.h"

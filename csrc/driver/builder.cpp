@@ -84,7 +84,8 @@ void Builder::finish() {
 
 Buffer Builder::allocate(std::string_view name, Space space, std::int64_t bytes) {
   const bool scratchpad = space == Space::scratchpad;
-  const std::int64_t capacity = (scratchpad ? hardware().scratchpad : hardware().accumulator).bytes();
+  const std::int64_t capacity =
+      (scratchpad ? hardware().scratchpad : hardware().accumulator).bytes();
   std::int64_t& used = used_bytes_[scratchpad ? 0 : 1];
   if (bytes > capacity - used) {
     std::string message = "opal: the buffer \"" + std::string(name) + "\" of " +

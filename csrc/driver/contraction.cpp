@@ -52,18 +52,21 @@ void contract(Driver& driver, Contraction contraction, Access output,
   const LoopMask outputs = ~mask_of(summed);
   const Expr sums(Node{Node::Kind::product, domain_of(type)});
   Staging staging(driver);
-  TilePlan epilogue(driver, staging, kept, /*reduced=*/0, outputs, {{std::move(output), finish(sums)}});
+  TilePlan epilogue(driver, staging, kept, /*reduced=*/0, outputs,
+                    {{std::move(output), finish(sums)}});
   const LoopMask skewed = edge_loops(contraction, hardware.array.dataflow);
   // Operands keep the order that they have in DRAM, so that loads do not transpose.
   const auto operand_format = [&](Access& access) {
     staging.input(access, /*same_order=*/false);
-    return TileFormat(hardware, Space::scratchpad, type, access.axes, access.dims_by_stride(), skewed);
+    return TileFormat(hardware, Space::scratchpad, type, access.axes, access.dims_by_stride(),
+                      skewed);
   };
   const TileFormat a_format = operand_format(contraction.a);
   const TileFormat b_format = operand_format(contraction.b);
   const TileFormat c_format = TileFormat::of_loops(hardware, Space::accumulator, sum_type(type),
                                                    outputs, epilogue.order(), skewed);
-  const Tiling tiling = choose_tiling(driver, {contraction, a_format, b_format, c_format, epilogue});
+  const Tiling tiling =
+      choose_tiling(driver, {contraction, a_format, b_format, c_format, epilogue});
   const Dims& tile = tiling.tile;
   const std::vector<int> outer =
       tiling.n_outside ? loops_with(contraction, {LoopRole::batch, LoopRole::n, LoopRole::m})

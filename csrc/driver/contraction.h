@@ -13,8 +13,10 @@
 
 namespace opal::driver {
 
-/// Maps the sums to the output. `read` gives a further operand, which broadcasts against the output.
-using Epilogue = std::function<Expr(const Expr& sums, const std::function<Expr(const View&)>& read)>;
+/// Maps the sums to the output. `read` gives a further operand, which broadcasts against the
+/// output.
+using Epilogue =
+    std::function<Expr(const Expr& sums, const std::function<Expr(const View&)>& read)>;
 
 struct Contraction {
   /// Among loops of one role, the later ones are the first to be whole in a tile.

@@ -23,16 +23,17 @@ struct Output {
 
 struct Step {
   const Node* node;
-  LoopMask loops;   ///< That its value varies along.
-  LoopMask space;   ///< That its program runs over.
-  int pass;         ///< How many reductions must finish, one after the other, before it is known.
+  LoopMask loops;  ///< That its value varies along.
+  LoopMask space;  ///< That its program runs over.
+  int pass;        ///< How many reductions must finish, one after the other, before it is known.
   std::vector<int> inputs;  ///< Earlier steps. An index among them has no buffer.
   VectorProgram program{};
-  int users = 0;    ///< Steps and outputs that read it.
+  int users = 0;  ///< Steps and outputs that read it.
 };
 
 struct DataflowGraph {
-  /// `moving` has the loops of extent above 1, and `product` those that the accumulator varies along.
+  /// `moving` has the loops of extent above 1, and `product` those that the accumulator varies
+  /// along.
   DataflowGraph(std::span<const Output> outputs, LoopMask moving, LoopMask reduced,
                 LoopMask product);
 

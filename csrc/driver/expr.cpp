@@ -21,7 +21,8 @@ bool is_real_product(const Expr& x) {
 }
 
 Expr operation(VectorOp op, Domain domain, std::array<Expr, 3> sources) {
-  return Expr(Node{Node::Kind::operation, result_domain(op, domain), std::move(sources), op, domain});
+  return Expr(
+      Node{Node::Kind::operation, result_domain(op, domain), std::move(sources), op, domain});
 }
 
 Expr convert(const Expr& x, Domain domain) {

@@ -18,11 +18,17 @@ constexpr double kSqrtTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi
 constexpr double kGeluCubic = 0.044715;
 
 template <Op op>
-Expr unary(Args a) { return apply(op, a[0]); }
+Expr unary(Args a) {
+  return apply(op, a[0]);
+}
 template <Op op>
-Expr binary(Args a) { return apply(op, a[0], a[1]); }
+Expr binary(Args a) {
+  return apply(op, a[0], a[1]);
+}
 template <Op op>
-Expr rounding(Args a) { return a[0].is_real() ? apply(op, a[0]) : a[0]; }
+Expr rounding(Args a) {
+  return a[0].is_real() ? apply(op, a[0]) : a[0];
+}
 
 Expr truth(const Expr& x) { return unequal(x, 0); }
 Expr expm1(const Expr& x) { return apply(Op::expm1, x); }
@@ -84,7 +90,9 @@ Expr nan_to_num(Args a) {
   const double most = a.type == ElementType::float16    ? 65504.0
                       : a.type == ElementType::bfloat16 ? 0x1.fep127
                                                         : std::numeric_limits<float>::max();
-  const auto given = [&](int index, double otherwise) { return a[index].defined() ? a[index] : otherwise; };
+  const auto given = [&](int index, double otherwise) {
+    return a[index].defined() ? a[index] : otherwise;
+  };
   return where(is_nan(a[0]), given(1, 0),
                where(equal(a[0], kInfinity), given(2, most),
                      where(equal(a[0], -kInfinity), given(3, -most), a[0])));

@@ -32,7 +32,8 @@ void convolution(Driver& driver, const View& out, const View& input, const View&
     return Access::along(view.expand(out.sizes).unflatten(1, groups), out_loops);
   };
   const auto finish = [&](const Expr& sums) {
-    return epilogue ? epilogue(sums, [&](const View& view) { return read(per_output(view)); }) : sums;
+    return epilogue ? epilogue(sums, [&](const View& view) { return read(per_output(view)); })
+                    : sums;
   };
 
   // With one input channel to a group, the array would use one column and a few rows.

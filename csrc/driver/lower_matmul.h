@@ -5,8 +5,8 @@
 
 namespace opal::driver {
 
-/// out[..., m, n] = epilogue(a[..., m, k] b[..., k, n]). Leading dimensions broadcast. A and B share
-/// a type that the array takes.
+/// out[..., m, n] = epilogue(a[..., m, k] b[..., k, n]). Leading dimensions broadcast. A and B
+/// share a type that the array takes.
 void matmul(Driver& driver, const View& out, const View& a, const View& b,
             const Epilogue& epilogue = {});
 

@@ -9,7 +9,8 @@ Access per_channel(const View& view) { return Access::along(view, std::array{1})
 
 Expr scale_and_shift(const Expr& x, const Expr& mean, const Expr& inverse_deviation,
                      const BatchNorm& norm) {
-  const Expr scale = norm.weight ? inverse_deviation * read(per_channel(*norm.weight)) : inverse_deviation;
+  const Expr scale =
+      norm.weight ? inverse_deviation * read(per_channel(*norm.weight)) : inverse_deviation;
   const Expr bias = norm.bias ? read(per_channel(*norm.bias)) : 0;
   return x * scale + (mean.defined() ? bias - mean * scale : bias);
 }
@@ -26,7 +27,8 @@ void softmax(Driver& driver, const View& out, const View& input, int dim, bool l
   nest.run();
 }
 
-void batch_norm_inference(Driver& driver, const View& out, const View& input, const BatchNorm& norm) {
+void batch_norm_inference(Driver& driver, const View& out, const View& input,
+                          const BatchNorm& norm) {
   Nest nest(driver, out.sizes);
   const Expr variance = read(per_channel(norm.running_variance.value()));
   nest.write(out, scale_and_shift(nest.read(input), read(per_channel(norm.running_mean.value())),

@@ -18,7 +18,8 @@ struct BatchNorm {
   double momentum, epsilon;
 };
 
-void batch_norm_inference(Driver& driver, const View& out, const View& input, const BatchNorm& norm);
+void batch_norm_inference(Driver& driver, const View& out, const View& input,
+                          const BatchNorm& norm);
 /// Also moves the running statistics, if there are any.
 void batch_norm_training(Driver& driver, const View& out, const View& mean,
                          const View& inverse_deviation, const View& input, const BatchNorm& norm);

@@ -9,7 +9,8 @@ namespace {
 
 /// The loops over an output, followed by those over its window.
 struct Pooling {
-  Pooling(Driver& driver, const View& output, const View& input, const Window& geometry, Number padding)
+  Pooling(Driver& driver, const View& output, const View& input, const Window& geometry,
+          Number padding)
       : window(geometry),
         first(output.rank() - geometry.rank()),
         taps((bit(geometry.rank()) - 1) << output.rank()),
@@ -28,7 +29,9 @@ struct Pooling {
   }
 
   /// Where the window starts along a spatial dimension of the input.
-  Expr start(int dim) const { return index(first + dim) * window.stride[dim] - window.padding[dim]; }
+  Expr start(int dim) const {
+    return index(first + dim) * window.stride[dim] - window.padding[dim];
+  }
 
   void write(const View& output, const Expr& value) {
     nest.write({Access::broadcast(output, output.rank()), value});
@@ -42,7 +45,8 @@ struct Pooling {
 };
 
 Number lowest(ElementType type) {
-  if (is_real(type) || type == ElementType::int64) return identity(Combine::maximum, domain_of(type));
+  if (is_real(type) || type == ElementType::int64)
+    return identity(Combine::maximum, domain_of(type));
   return type <= ElementType::uint8 ? 0 : -(std::int64_t{1} << (8 * bytes_of(type) - 1));
 }
 
@@ -65,7 +69,8 @@ void max_pool(Driver& driver, const View& out, const View* indices, const View& 
     }
     // As on the CPU, the first maximum wins, and the last NaN beats it.
     const Expr earliness = where(inside, -1 - position, INT64_MIN);
-    const Expr rank = largest(where(is_nan(x), position, where(equal(x, best), earliness, INT64_MIN)));
+    const Expr rank =
+        largest(where(is_nan(x), position, where(equal(x, best), earliness, INT64_MIN)));
     pooling.write(*indices, where(rank < 0, -1 - rank, rank));
   }
   pooling.nest.run();

@@ -22,7 +22,9 @@ class Nest {
 
   /// Views broadcast against the loops. An output has size 1 along the loops that it lacks.
   Expr read(const View& view) const { return driver::read(Access::broadcast(view, rank())); }
-  void write(const View& view, const Expr& value) { write({Access::broadcast(view, rank()), value}); }
+  void write(const View& view, const Expr& value) {
+    write({Access::broadcast(view, rank()), value});
+  }
   void write(Output output);
 
   /// The row-major position of a point among the loops of `mask`.

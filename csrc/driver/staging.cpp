@@ -47,7 +47,8 @@ void convert_layout(Driver& driver, Allocation& to, Allocation& from, std::strin
     record->inputs = {{placement.shape(), bits, layout_name(from)}};
     record->outputs = {{placement.shape(), bits, layout_name(to)}};
   }
-  copy(driver, View::dense(to, type, placement.shape()), View::dense(from, type, placement.shape()));
+  copy(driver, View::dense(to, type, placement.shape()),
+       View::dense(from, type, placement.shape()));
 }
 
 void Staging::make_plain(View& view, bool written, std::string_view reason) {

@@ -124,7 +124,8 @@ void TilePlan::choose_format(std::size_t index) {
 
   const LoopMask skewed = slot.transferred ? contiguous_ : 0;
   if (kind != Kind::read || !step.inputs.empty()) {
-    slot.format = TileFormat::of_loops(hardware_, Space::scratchpad, type, step.loops, order_, skewed);
+    slot.format =
+        TileFormat::of_loops(hardware_, Space::scratchpad, type, step.loops, order_, skewed);
     return;
   }
   const std::vector<Axis>& axes = slot.access.axes;
@@ -223,7 +224,8 @@ Tile TilePlan::evaluate(int index, const Box& box) {
 void TilePlan::store(std::size_t index, const Box& box) {
   const Output& output = outputs_[index];
   const auto [value, offset] = graph_.outputs[index];
-  // Every point of a scatter counts. Any other output is written once, by the first box to reach it.
+  // Every point of a scatter counts. Any other output is written once, by the first box to reach
+  // it.
   const LoopMask loops = offset >= 0 ? ~reduced_ : output.access.loops();
   for (int loop = 0; loop < std::ssize(extents_); ++loop) {
     if (!has(loops, loop) && box.start[loop] != 0) return;

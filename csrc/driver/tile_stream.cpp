@@ -122,7 +122,8 @@ const Tile& TileStream::fetch(const Access& access, const Box& box) {
   // Each axis in turn gives up its padding, which leaves the part that lies inside the view.
   Tile inside = current().patch;
   View view = access.view;
-  for (int dim = 0; dim < view.rank(); ++dim) view.sizes[dim] = access.axes[dim].reach(box.count).count;
+  for (int dim = 0; dim < view.rank(); ++dim)
+    view.sizes[dim] = access.axes[dim].reach(box.count).count;
   for (int dim = 0; dim < view.rank(); ++dim) {
     const Axis& axis = access.axes[dim];
     const auto [count, spacing, before] = axis.reach(box.count);

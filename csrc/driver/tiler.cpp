@@ -23,7 +23,7 @@ struct Cut {
   struct Piece {
     std::int64_t count, size, taps;
   };
-  Dims tile;  ///< For the dimension's loops.
+  Dims tile;                    ///< For the dimension's loops.
   std::array<Piece, 2> pieces;  ///< The full ones, and the remainder.
 
   std::int64_t count() const { return pieces[0].count + pieces[1].count; }
@@ -43,8 +43,11 @@ class Dimension {
     add(tile);
     for (std::size_t i = loops_.size(); i-- > 0;) {
       const std::int64_t extent = contraction.extents[loops_[i]];
-      for (std::int64_t size = 2; tile[i] < extent; size += std::bit_floor<std::uint64_t>(size) / 2) {
-        const std::int64_t granule = size >= edge && edge > 1 ? edge : size >= kGranule && size < extent / 2 ? kGranule : 1;
+      for (std::int64_t size = 2; tile[i] < extent;
+           size += std::bit_floor<std::uint64_t>(size) / 2) {
+        const std::int64_t granule = size >= edge && edge > 1                ? edge
+                                     : size >= kGranule && size < extent / 2 ? kGranule
+                                                                             : 1;
         const std::int64_t even = ceil_div(extent, ceil_div(extent, size));
         const std::int64_t next = std::min(round_up(even, granule), extent);
         if (next <= tile[i]) continue;
@@ -159,7 +162,8 @@ class Search {
     const std::int64_t m_edge = os ? array.rows : array.dataflow == Dataflow::is ? array.cols : 1;
     const Dimension batch(problem_.contraction, LoopRole::batch, 1);
     const Dimension m(problem_.contraction, LoopRole::m, m_edge);
-    const Dimension n(problem_.contraction, LoopRole::n, array.dataflow == Dataflow::is ? 1 : array.cols);
+    const Dimension n(problem_.contraction, LoopRole::n,
+                      array.dataflow == Dataflow::is ? 1 : array.cols);
     const Dimension k(problem_.contraction, LoopRole::k, os ? 1 : array.rows * depth);
 
     // Tiles much smaller than the array are tried only if nothing else fits.
@@ -184,7 +188,8 @@ class Search {
       if (!consider({&cut, whole(m), whole(n), whole(k)})) break;
     }
     if (!best_) {
-      throw std::length_error("opal: no tile of this product fits in scratchpad.kib and accumulator.kib");
+      throw std::length_error(
+          "opal: no tile of this product fits in scratchpad.kib and accumulator.kib");
     }
     return *best_;
   }
@@ -234,10 +239,11 @@ class Search {
     const double bandwidth = std::min(hardware_.peak_dram_bytes_per_cycle(), link * cores);
 
     const double array = array_cycles(cuts);
-    const double vector_per_tile =
-        static_cast<double>(vector_cycles_ * ceil_div(cuts.batch->points() * cuts.m->points() * cuts.n->points(),
-                                                      hardware_.vector.lanes));
-    const double command = static_cast<double>(4 * (hardware_.queue.fetch_cycles + hardware_.dma.setup_cycles));
+    const double vector_per_tile = static_cast<double>(
+        vector_cycles_ * ceil_div(cuts.batch->points() * cuts.m->points() * cuts.n->points(),
+                                  hardware_.vector.lanes));
+    const double command =
+        static_cast<double>(4 * (hardware_.queue.fetch_cycles + hardware_.dma.setup_cycles));
     const double busy = share * std::max({array, vector_per_tile * outputs, command * outputs * k});
     const double a = a_.bytes(tile_);
     const double b = b_.bytes(tile_);
@@ -245,17 +251,20 @@ class Search {
     const double exposed = (a + b + c) * std::min(cores, outputs) / bandwidth + vector_per_tile;
 
     for (const bool n_outside : {false, true}) {
-      // Two buffers keep the outer operand while the inner dimension passes, or all of the inner one.
+      // Two buffers keep the outer operand while the inner dimension passes, or all of the inner
+      // one.
       const double outer = n_outside ? n : m;
       const double inner = n_outside ? m : n;
       const double outer_loads = outer * k * (k <= 2 ? std::min(cores, inner) : inner);
       const double inner_loads = inner * k * (inner * k <= 2 ? std::min(cores, outer) : outer);
-      const double dram = batches *
-                          ((n_outside ? b : a) * outer_loads + (n_outside ? a : b) * inner_loads + c * m * n) /
-                          bandwidth;
+      const double dram =
+          batches *
+          ((n_outside ? b : a) * outer_loads + (n_outside ? a : b) * inner_loads + c * m * n) /
+          bandwidth;
       const double hidden_dram = std::max(dram - exposed, 0.0);
       const double time = std::max(busy, hidden_dram) + exposed + kHiddenTrafficCost * dram;
-      const std::pair score{hardware_.driver.tiling == TilingPolicy::fewest_folds ? array : 0, time};
+      const std::pair score{hardware_.driver.tiling == TilingPolicy::fewest_folds ? array : 0,
+                            time};
       if (best_ && score >= best_score_) continue;
       best_ = {tile_, n_outside};
       best_score_ = score;

@@ -57,8 +57,13 @@ c10::IValue zeros_on_cpu(const c10::IValue& value) {
 
 class BoxedCall final : public Call {
  public:
-  BoxedCall(const Overload& overload, const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> values, Scope& scope)
-      : results(overload.targets.size()), overload_(overload), op_(op), values_(values), scope_(scope) {}
+  BoxedCall(const Overload& overload, const c10::OperatorHandle& op,
+            c10::ArrayRef<c10::IValue> values, Scope& scope)
+      : results(overload.targets.size()),
+        overload_(overload),
+        op_(op),
+        values_(values),
+        scope_(scope) {}
 
   void run() {
     for_each_tensor(values_, [&](const at::Tensor& tensor) {
@@ -178,7 +183,8 @@ class BoxedCall final : public Call {
   const c10::IValue& find(std::string_view name) const {
     static const c10::IValue kNone;
     const auto found = std::ranges::find(overload_.arguments, name, &Argument::name);
-    return found == overload_.arguments.end() ? kNone : values_[found - overload_.arguments.begin()];
+    return found == overload_.arguments.end() ? kNone
+                                              : values_[found - overload_.arguments.begin()];
   }
 
   ElementType device_type(at::ScalarType dtype) const {
@@ -196,7 +202,8 @@ class BoxedCall final : public Call {
     validate(!value.isNone());
     const at::Scalar scalar = value.isTensor() ? value.toTensor().item() : value.toScalar();
     if (scalar.isComplex()) fall_back("the device does not compute in complex numbers");
-    const Number number = scalar.isFloatingPoint() ? Number(scalar.toDouble()) : Number(scalar.toLong());
+    const Number number =
+        scalar.isFloatingPoint() ? Number(scalar.toDouble()) : Number(scalar.toLong());
     if (!type) return number;
     switch (*type) {
       case ElementType::uint8: return static_cast<std::uint8_t>(number.integer());

@@ -38,7 +38,8 @@ void compose_if_differentiated(const c10::OperatorHandle& op, c10::DispatchKeySe
     return (at::GradMode::is_enabled() && tensor.requires_grad()) || tensor._fw_grad(0).defined();
   };
   if (keys.has(c10::DispatchKey::Python) ||
-      std::ranges::any_of(torch::jit::last(*stack, op.schema().arguments().size()), differentiated)) {
+      std::ranges::any_of(torch::jit::last(*stack, op.schema().arguments().size()),
+                          differentiated)) {
     op.callBoxedForDispatchKey(kComposite, *stack);
   } else {
     op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);

@@ -13,7 +13,8 @@ namespace {
 constexpr c10::DispatchKeySet kDeviceKeys(c10::DispatchKey::PrivateUse1);
 
 /// In the order of ElementType.
-constexpr std::array kDtypes{at::kBool, at::kByte, at::kChar, at::kShort, at::kInt, at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
+constexpr std::array kDtypes{at::kBool, at::kByte, at::kChar,     at::kShort, at::kInt,
+                             at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
 
 }  // namespace
 

@@ -23,7 +23,8 @@ inline constexpr std::array<Engine, kEngines> kAllEngines{Engine::load, Engine::
 
 constexpr std::size_t index_of(Engine engine) { return static_cast<std::size_t>(engine); }
 constexpr std::string_view name_of(Engine engine) {
-  return std::array<std::string_view, kEngines>{"load", "array", "vector", "store"}[index_of(engine)];
+  return std::array<std::string_view, kEngines>{"load", "array", "vector",
+                                                "store"}[index_of(engine)];
 }
 
 /// Zero is no opcode, so that a blank ring entry faults.

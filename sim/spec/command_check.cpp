@@ -43,8 +43,8 @@ Complaint check(const LocalOperand& operand) {
 }
 
 Complaint check_indexing(const Transfer& body, Opcode opcode) {
-  if (body.accumulate != 0 && (opcode != Opcode::store || body.indexed == 0 ||
-                               body.dram_type == ElementType::bits128)) {
+  if (body.accumulate != 0 &&
+      (opcode != Opcode::store || body.indexed == 0 || body.dram_type == ElementType::bits128)) {
     return "only an indexed store of numbers can accumulate";
   }
   if (body.indexed == 0) return nullptr;

@@ -28,8 +28,11 @@ void print(std::ostream& out, const Transfer& body, Opcode opcode) {
     out << " <- ";
     print_constant(out, body.fill_bits, is_real(body.local.type));
   } else {
-    out << (opcode == Opcode::load ? " <- " : body.accumulate != 0 ? " +> " : " -> ") << "dram[0x"
-        << std::hex << body.dram_address << std::dec << "]:" << info(body.dram_type).name;
+    out << (opcode == Opcode::load ? " <- "
+            : body.accumulate != 0 ? " +> "
+                                   : " -> ")
+        << "dram[0x" << std::hex << body.dram_address << std::dec
+        << "]:" << info(body.dram_type).name;
   }
   if (body.indexed != 0) out << " by " << body.index << "*" << body.index_scale;
   for (const TransferLoop& loop : std::span(body.loops).first(body.rank)) {
@@ -92,7 +95,8 @@ void print(std::ostream& out, const Vector& body) {
 }  // namespace
 
 std::string disassemble(const Command& command) {
-  constexpr std::array<std::string_view, 6> kOpcodes{"", "load", "store", "fill", "matmul", "vector"};
+  constexpr std::array<std::string_view, 6> kOpcodes{"",     "load",   "store",
+                                                     "fill", "matmul", "vector"};
   const auto opcode = static_cast<std::size_t>(command.opcode);
   std::ostringstream out;
   if (opcode == 0 || opcode >= kOpcodes.size()) {

@@ -58,11 +58,11 @@ def test_matrix_products():
 def test_convolutions(spatial):
     for _ in range(15):
         groups, fan_in, fan_out = (random.choice([1, 1, 2, 5]) for _ in range(3))
-        taps, stride, dilation = (
-            [random.randint(1, 3) for _ in range(spatial)] for _ in range(3)
-        )
+        taps, stride, dilation = ([random.randint(1, 3) for _ in range(spatial)] for _ in range(3))
         padding = [random.randint(0, 4) for _ in range(spatial)]
-        size = [t * d + random.randint(0, 24 // spatial) for t, d in zip(taps, dilation, strict=True)]
+        size = [
+            t * d + random.randint(0, 24 // spatial) for t, d in zip(taps, dilation, strict=True)
+        ]
         check(
             getattr(F, f"conv{spatial}d"),
             shuffled(random.randint(1, 2), groups * fan_in, *size),

@@ -41,11 +41,13 @@ ElementType common_type(const Call& call, Typing typing) {
   return typing == Typing::floating && !is_real(type) ? call.default_real_type() : type;
 }
 
-Expr constant(const Call& call, const Argument& argument, const Formula& formula, ElementType type) {
+Expr constant(const Call& call, const Argument& argument, const Formula& formula,
+              ElementType type) {
   if (is_mask(argument)) return call.number(argument.name);
   // Reals keep float32's precision in arithmetic, but are compared as the type would hold them.
   if (is_real(type) && formula.typing != Typing::comparison) return call.real(argument.name);
-  if (argument.name == "alpha") call.validate(call.number(argument.name).domain() == Domain::integer);
+  if (argument.name == "alpha")
+    call.validate(call.number(argument.name).domain() == Domain::integer);
   return call.number(argument.name, type);
 }
 
@@ -112,7 +114,9 @@ std::vector<NativeOperator> operators() {
                                   {"zero", fill, /*moves_only=*/true}};
   for (const Formula& formula : driver::formulas()) {
     const auto serves = [&formula](std::span<const Argument> arguments) {
-      const auto count = [&](Kind kind) { return std::ranges::count(arguments, kind, &Argument::kind); };
+      const auto count = [&](Kind kind) {
+        return std::ranges::count(arguments, kind, &Argument::kind);
+      };
       return count(Kind::other) == 0 &&
              std::cmp_equal(count(Kind::tensor) + count(Kind::number), formula.arity);
     };

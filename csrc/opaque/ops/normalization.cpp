@@ -22,13 +22,15 @@ void batch_norm(Call& call) {
   const auto per_channel = [&](std::string_view name) {
     const driver::OptionalView view = call.optional_tensor(name);
     if (view) {
-      call.validate(view->sizes == channels && (view->type == input.type || view->type == ElementType::float32));
+      call.validate(view->sizes == channels &&
+                    (view->type == input.type || view->type == ElementType::float32));
       statistics_type = view->type;
     }
     return view;
   };
-  const driver::BatchNorm norm{per_channel("weight"), per_channel("bias"), per_channel("running_mean"),
-                               per_channel("running_var"), call.real("momentum"), call.real("eps")};
+  const driver::BatchNorm norm{per_channel("weight"),       per_channel("bias"),
+                               per_channel("running_mean"), per_channel("running_var"),
+                               call.real("momentum"),       call.real("eps")};
   const bool training = call.flag("training");
   call.validate(training ? input.numel() > 0 : norm.running_mean && norm.running_variance);
 

@@ -15,7 +15,8 @@ View pooled_input(const Call& call, int spatial) {
 
 driver::Window pooling_window(const Call& call, int spatial) {
   driver::Window window = window_of(call, call.integers("kernel_size", spatial));
-  for (int dim = 0; dim < spatial; ++dim) call.validate(window.padding[dim] <= window.size[dim] / 2);
+  for (int dim = 0; dim < spatial; ++dim)
+    call.validate(window.padding[dim] <= window.size[dim] / 2);
   return window;
 }
 
@@ -25,7 +26,8 @@ void max_pool(Call& call) {
   const driver::Window window = pooling_window(call, spatial);
   const Dims sizes = slid_sizes(call, input, window);
   const View out = call.result(0, {sizes, input.type, {&input, 1}});
-  const View indices = with_indices ? call.result(1, {sizes, ElementType::int64, {&input, 1}}) : View();
+  const View indices =
+      with_indices ? call.result(1, {sizes, ElementType::int64, {&input, 1}}) : View();
   driver::max_pool(call.driver(), out, with_indices ? &indices : nullptr, input, window);
 }
 

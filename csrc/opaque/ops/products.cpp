@@ -23,7 +23,8 @@ struct Product {
     if (call.has("out_dtype")) call.fall_back("the device's kernel takes no out_dtype");
     if (left_rank == 1) a = a.unsqueeze(0);
     if (right_rank == 1) b = b.unsqueeze(1);
-    call.validate(a.sizes.back() == b.sizes[b.rank() - 2] && (left_rank < 3 || a.sizes[0] == b.sizes[0]));
+    call.validate(a.sizes.back() == b.sizes[b.rank() - 2] &&
+                  (left_rank < 3 || a.sizes[0] == b.sizes[0]));
 
     Dims sizes(a.sizes.begin(), a.sizes.end() - (left_rank == 1 ? 2 : 1));
     if (right_rank > 1) sizes.push_back(b.sizes.back());
@@ -36,7 +37,8 @@ struct Product {
     if (left != "self") {
       const View addend = call.tensor("self");
       Dims widened = sizes;
-      call.validate(addend.type == a.type && driver::broadcast_into(widened, addend.sizes) && widened == sizes);
+      call.validate(addend.type == a.type && driver::broadcast_into(widened, addend.sizes) &&
+                    widened == sizes);
       // With beta = 0 the addend is not read, so its NaNs do not spread.
       epilogue = [alpha = call.real("alpha"), beta = call.real("beta"),
                   matrix = as_matrix(addend.expand(sizes))](const Expr& sums, const auto& read) {

@@ -25,7 +25,8 @@ struct Reduction {
   }
 
   void require_elements() const {
-    for (int dim = 0; dim < input.rank(); ++dim) call.validate(!has(dims, dim) || input.sizes[dim] > 0);
+    for (int dim = 0; dim < input.rank(); ++dim)
+      call.validate(!has(dims, dim) || input.sizes[dim] > 0);
   }
 
   /// With the reduced dimensions kept.
@@ -55,7 +56,8 @@ struct Reduction {
 void accumulate(Call& call, Combine combine, bool skip_nan = false) {
   const Reduction reduction(call);
   const ElementType given = reduction.input.type;
-  const ElementType type = call.requested_type().value_or(is_real(given) ? given : ElementType::int64);
+  const ElementType type =
+      call.requested_type().value_or(is_real(given) ? given : ElementType::int64);
   reduction.run(type, [&](const Expr& x, std::int64_t /*count*/) {
     return driver::reduce(combine, driver::as_type(skip_nan ? where(is_nan(x), 0, x) : x, type));
   });
@@ -111,9 +113,11 @@ void norm(Call& call) {
   const Reduction reduction(call);
   const ElementType type = call.requested_type().value_or(reduction.input.type);
   const double order = call.real("ord", call.real("p", 2));
-  call.validate(is_real(reduction.input.type) && is_real(type) && bytes_of(type) >= bytes_of(reduction.input.type));
+  call.validate(is_real(reduction.input.type) && is_real(type) &&
+                bytes_of(type) >= bytes_of(reduction.input.type));
   if (order < 0 || std::isinf(order)) reduction.require_elements();
-  reduction.run(type, [&](const Expr& x, std::int64_t /*count*/) { return driver::norm(x, order); });
+  reduction.run(type,
+                [&](const Expr& x, std::int64_t /*count*/) { return driver::norm(x, order); });
 }
 
 const NativeOperators kOperators({

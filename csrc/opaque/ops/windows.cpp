@@ -8,14 +8,17 @@ namespace opal::opaque {
 driver::Window window_of(const Call& call, Dims size) {
   constexpr std::int64_t kLargest = 1 << 24;
   const int rank = static_cast<int>(size.size());
-  driver::Window window{size, call.integers("stride").empty() ? size : call.integers("stride", rank),
+  driver::Window window{size,
+                        call.integers("stride").empty() ? size : call.integers("stride", rank),
                         call.integers("padding", rank),
                         call.has("dilation") ? call.integers("dilation", rank) : Dims(rank, 1)};
   for (int dim = 0; dim < rank; ++dim) {
     call.validate(size[dim] > 0 && window.stride[dim] > 0 && window.padding[dim] >= 0 &&
                   window.dilation[dim] > 0);
-    if (std::max({size[dim], window.stride[dim], window.padding[dim], window.dilation[dim]}) > kLargest) {
-      throw std::length_error("opal: a window's size, stride, padding and dilation are at most 2^24");
+    if (std::max({size[dim], window.stride[dim], window.padding[dim], window.dilation[dim]}) >
+        kLargest) {
+      throw std::length_error(
+          "opal: a window's size, stride, padding and dilation are at most 2^24");
     }
   }
   return window;
@@ -31,7 +34,8 @@ Dims slid_sizes(const Call& call, const View& input, const driver::Window& windo
                               (call.flag("ceil_mode") ? stride - 1 : 0);
     call.validate(size > 0 && room >= 0);
     // Rounding up never adds a window that starts in the padding behind.
-    const bool excess = call.flag("ceil_mode") && room / stride * stride >= size + window.padding[dim];
+    const bool excess =
+        call.flag("ceil_mode") && room / stride * stride >= size + window.padding[dim];
     size = room / stride + (excess ? 0 : 1);
   }
   return sizes;
