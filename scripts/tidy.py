@@ -59,9 +59,12 @@ def passes(entry: dict[str, str], build: str, tool: str) -> bool:
 
 def main(build: str, *selection: str) -> int:
     wanted = [Path(path).resolve() for path in selection] or [ROOT]
+    database = Path(build, "compile_commands.json")
+    # Clang refuses this flag of GCC's outright.
+    database.write_text(database.read_text().replace(" -fno-gnu-unique", ""))
     entries = [
         entry
-        for entry in json.loads(Path(build, "compile_commands.json").read_text())
+        for entry in json.loads(database.read_text())
         if any(map(Path(entry["file"]).is_relative_to, wanted))
     ]
     tool = shlex.join(TIDY) + output_of([TIDY[0], "--version"]).strip().splitlines()[0]

@@ -54,6 +54,10 @@ class Extension : public tlm::tlm_extension<Self> {
   void copy_from(const tlm::tlm_extension_base& other) override {
     static_cast<Self&>(*this) = static_cast<const Self&>(other);
   }
+
+ private:
+  friend Self;
+  Extension() = default;
 };
 
 }  // namespace opal::sim

@@ -34,7 +34,7 @@ struct Step {
 struct DataflowGraph {
   /// `moving` has the loops of extent above 1, and `product` those that the accumulator varies
   /// along.
-  DataflowGraph(std::span<const Output> outputs, LoopMask moving, LoopMask reduced,
+  DataflowGraph(std::span<const Output> wanted, LoopMask moving, LoopMask reduced,
                 LoopMask product);
 
   std::vector<Step> steps;

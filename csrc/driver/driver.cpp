@@ -57,8 +57,7 @@ std::size_t Driver::begin_profile() {
   if (operation_ != nullptr) {
     throw std::runtime_error("opal: a profile cannot start inside an operator");
   }
-  device_->write_register(reg::kControl, reg::kControlSettle);
-  ++open_profiles_;
+  if (open_profiles_++ == 0) device_->write_register(reg::kControl, reg::kControlSettle);
   return records_.size();
 }
 

@@ -51,7 +51,8 @@ class Driver {
   /// and the device stays usable.
   void set_poll(std::function<void()> poll) { poll_ = std::move(poll); }
 
-  /// Idles the device and starts recording. Profiles may nest; the result identifies this one.
+  /// Starts recording. Profiles may nest, and the outermost idles the device first. The result
+  /// identifies this one.
   std::size_t begin_profile();
   /// The records since that `begin_profile`.
   std::vector<Record> end_profile(std::size_t start);

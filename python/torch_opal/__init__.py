@@ -6,9 +6,9 @@ Importing this package registers the device "opal" and the module `torch.opal`.
 from torch_opal import _compatibility  # noqa: F401
 
 # isort: split
-from torch_opal import _device
 from torch_opal._C import DeviceFault, is_opaque
 from torch_opal._configure import configure
+from torch_opal._device import register as _register_device
 from torch_opal._dram import measure_dram
 from torch_opal._hardware import Hardware
 from torch_opal._profile import profile
@@ -26,4 +26,4 @@ __all__ = [
     "profile",
 ]
 
-_device.register()
+_register_device()
