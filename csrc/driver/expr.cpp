@@ -129,7 +129,7 @@ Expr operator/(const Expr& a, const Expr& b) {
 }
 
 Expr power(const Expr& base, const Expr& exponent) {
-  const Expr x = beside(base, exponent);
+  Expr x = beside(base, exponent);
   if (equals(exponent, 1)) return x;
   if (equals(exponent, 2)) return x * x;
   if (equals(exponent, 3)) return x * x * x;

@@ -50,11 +50,11 @@ class TilePlan {
   };
 
   void choose_order();
-  void choose_format(std::size_t step);
+  void choose_format(std::size_t index);
   int buffers(const Slot& slot, const Dims& tile) const;
-  Tile evaluate(int step, const Box& box);
-  void compute(int step, const Tile& output, const Box& box, bool accumulate);
-  void store(std::size_t output, const Box& box);
+  Tile evaluate(int index, const Box& box);
+  void compute(int index, const Tile& output, const Box& box, bool accumulate);
+  void store(std::size_t index, const Box& box);
 
   const Hardware& hardware_;
   Dims extents_, tile_;
