@@ -121,6 +121,16 @@ torch::CppFunction unimplemented() {
   return torch::CppFunction::makeFromBoxedFunction<translated<unimplemented_kernel>>();
 }
 
+void refuse_layout(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "opal: ", op.schema().name(),
+                              " needs a sparse or quantized tensor, which the device cannot hold. "
+                              "Keep that tensor on the CPU, or make it dense.");
+}
+
+void refuse_all(torch::Library& library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
+}
+
 }  // namespace
 
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::string_view reason) {
@@ -162,6 +172,9 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::str
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) { library.fallback(unimplemented()); }
+TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, library) { refuse_all(library); }
+TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, library) { refuse_all(library); }
+TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, library) { refuse_all(library); }
 
 // PyTorch's generic kernel for this picks a backend by device, and knows of none for this one.
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {

@@ -1,6 +1,7 @@
 #include "csrc/opaque/interpreter.h"
 
 #include <pybind11/pybind11.h>
+#include <unistd.h>
 
 #include <optional>
 
@@ -22,7 +23,9 @@ void without_gil(const std::function<void()>& wait) {
 }
 
 void check_signals() {
-  if (Py_IsInitialized() == 0) return;
+  // Python runs handlers on its main thread alone. Another would wait for the GIL in vain, and be
+  // killed inside the simulation if the interpreter were exiting.
+  if (gettid() != getpid() || Py_IsInitialized() == 0) return;
   const py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }

@@ -5,16 +5,20 @@ from typing import Any
 
 import torch
 
-from torch_opal import _C
+from torch_opal import _C, _host_access
 
 _NAME = "opal"
 _Device = torch.device | str | int | None
+
+# Without this, torch.utils.checkpoint would replay dropout from another generator state.
+_initialized = True
 
 __all__ = [
     "Event",
     "Stream",
     "current_device",
     "current_stream",
+    "default_stream",
     "device",
     "device_count",
     "empty_cache",
@@ -26,13 +30,17 @@ __all__ = [
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",
+    "max_memory_reserved",
     "mem_get_info",
     "memory_allocated",
+    "memory_reserved",
     "memory_stats",
     "reset_peak_memory_stats",
     "seed",
     "set_device",
     "set_rng_state",
+    "set_stream",
+    "stream",
     "synchronize",
 ]
 
@@ -50,6 +58,10 @@ def register() -> None:
     torch.utils.rename_privateuse1_backend(_NAME)
     torch._register_device_module(_NAME, sys.modules[__name__])
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    _host_access.install()
+    # Python handles signals on its main thread alone, so Ctrl-C could not reach a backward pass on
+    # autograd's device thread. The setting is this thread's own, and costs nothing with one device.
+    torch.autograd.set_multithreading_enabled(False)
 
 
 def _check(device: _Device) -> None:
@@ -74,10 +86,17 @@ class device:  # PyTorch looks this name up.
         pass
 
 
-def Event(enable_timing: bool = False, blocking: bool = False) -> torch.Event:
+class _EventType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch.Event) and instance.device.type == _NAME
+
+
+class Event(metaclass=_EventType):
     """A point in simulated time; `elapsed_time` gives simulated milliseconds."""
-    # Not a subclass, because torch.Event.elapsed_time refuses those.
-    return torch.Event(_NAME, enable_timing=enable_timing, blocking=blocking)
+
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False) -> Any:
+        # Not a subclass, because torch.Event.elapsed_time refuses those.
+        return torch.Event(_NAME, enable_timing=enable_timing, blocking=blocking)
 
 
 class Stream(torch.Stream):
@@ -115,6 +134,18 @@ def set_device(device: _Device) -> None:
 
 def current_stream(device: _Device = None) -> Stream:
     return Stream(device)
+
+
+default_stream = current_stream
+
+
+def set_stream(stream: torch.Stream) -> None:
+    _check(stream.device)
+
+
+def stream(stream: torch.Stream | None) -> device:
+    """A context in which `stream` is the current one. It always is."""
+    return device(None if stream is None else stream.device)
 
 
 def synchronize(device: _Device = None) -> None:
@@ -163,6 +194,11 @@ def memory_allocated(device: _Device = None) -> int:
 
 def max_memory_allocated(device: _Device = None) -> int:
     return int(memory_stats(device)["allocated_bytes.all.peak"])
+
+
+# Nothing is cached, so what is reserved is what is in use.
+memory_reserved = memory_allocated
+max_memory_reserved = max_memory_allocated
 
 
 def reset_peak_memory_stats(device: _Device = None) -> None:
