@@ -6,6 +6,7 @@ for tensors that come from or go to the device, and changes nothing for any othe
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -28,7 +29,7 @@ class _Slot(NamedTuple):
 
 
 def install() -> None:
-    original = nn.Module._apply
+    original: Callable[..., Any] = nn.Module._apply
 
     @functools.wraps(original)
     def _apply(self: nn.Module, fn: Convert, recurse: bool = True) -> Any:

@@ -53,11 +53,14 @@ class _Span:
         dtype = torch.uint8 if self.has_mixed_dtypes else group[0].dtype
         widest = max(tensor.itemsize for tensor in group)
         starts, ends = zip(*map(_byte_range, group), strict=True)
-        self._start = min(starts) // widest * widest
+        self._start: int = min(starts) // widest * widest
         size = max(ends) - self._start
         self._padding = -size % widest
-        self._flat = torch.empty(0, dtype=dtype, device=group[0].device).set_(
-            group[0].untyped_storage(), self._start // dtype.itemsize, (size // dtype.itemsize,)
+        self._flat: torch.Tensor = torch.empty(0, dtype=dtype, device=group[0].device).set_(
+            group[0].untyped_storage(),
+            self._start // dtype.itemsize,
+            (size // dtype.itemsize,),
+            (1,),
         )
         self._is_converted = False
 
