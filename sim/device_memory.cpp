@@ -52,6 +52,13 @@ void DeviceMemory::destroy(DeviceAddress base) {
   free_numbers_.push_back(number);
 }
 
+void DeviceMemory::exchange(DeviceAddress first, DeviceAddress second) {
+  Region& a = *find(first);
+  Region& b = *find(second);
+  std::swap(a, b);
+  std::swap(a.base_, b.base_);
+}
+
 Region* DeviceMemory::find(DeviceAddress address) const {
   const std::size_t number = number_of(address);
   if (number >= kMaxRegions) return nullptr;

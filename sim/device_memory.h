@@ -48,6 +48,8 @@ class DeviceMemory {
   /// Throws std::length_error beyond the limits above.
   DeviceAddress create(std::int64_t bytes);
   void destroy(DeviceAddress base);
+  /// Two regions trade sizes, contents and pages, and keep their addresses.
+  void exchange(DeviceAddress first, DeviceAddress second);
 
   /// The region whose number `address` carries, or null.
   Region* find(DeviceAddress address) const;

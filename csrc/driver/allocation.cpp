@@ -36,18 +36,23 @@ std::shared_ptr<Allocation> Allocator::allocate(Placement placement) {
   return admit(bytes, std::move(placement));
 }
 
-std::shared_ptr<Allocation> Allocator::admit(std::int64_t logical_bytes,
-                                             std::optional<Placement> placement) {
-  const std::int64_t bytes = placement ? placement->physical_bytes() : logical_bytes;
-  const std::scoped_lock guard(mutex_);
+void Allocator::require_room(std::int64_t bytes, std::int64_t given_back) {
   MemoryStatistics& stats = statistics_;
-  const std::int64_t free = stats.capacity_bytes - stats.live_bytes;
+  const std::int64_t free = stats.capacity_bytes - stats.live_bytes + given_back;
   if (bytes < 0 || bytes > std::min(free, sim::DeviceMemory::kMaxRegionBytes)) {
     ++stats.failed_count;
     throw OutOfMemory("opal: out of memory: tried to allocate " + in_words(bytes) + ", but only " +
                       in_words(free) + " of the device's " + in_words(stats.capacity_bytes) +
                       " are free (dram.mib sets the capacity)");
   }
+}
+
+std::shared_ptr<Allocation> Allocator::admit(std::int64_t logical_bytes,
+                                             std::optional<Placement> placement) {
+  const std::int64_t bytes = placement ? placement->physical_bytes() : logical_bytes;
+  const std::scoped_lock guard(mutex_);
+  MemoryStatistics& stats = statistics_;
+  require_room(bytes, 0);
   std::shared_ptr<Allocation> allocation(
       new Allocation(*this, memory_.create(bytes), logical_bytes, std::move(placement)));
   live_.emplace(allocation->address(), allocation.get());
@@ -56,6 +61,25 @@ std::shared_ptr<Allocation> Allocator::admit(std::int64_t logical_bytes,
   stats.peak_bytes = std::max(stats.peak_bytes, stats.live_bytes += bytes);
   stats.peak_count = std::max(stats.peak_count, ++stats.live_count);
   return allocation;
+}
+
+void Allocator::exchange(Allocation& first, Allocation& second) {
+  const std::scoped_lock guard(mutex_);
+  memory_.exchange(first.address(), second.address());
+  std::swap(first.placement_, second.placement_);
+}
+
+void Allocator::lay_out(Allocation& allocation, Placement placement) {
+  if (placement.layout().is_plain()) return;
+  const std::scoped_lock guard(mutex_);
+  const std::int64_t padding = placement.physical_bytes() - allocation.physical_bytes();
+  require_room(placement.physical_bytes(), allocation.physical_bytes());
+  const DeviceAddress resized = memory_.create(placement.physical_bytes());
+  memory_.exchange(allocation.address(), resized);
+  memory_.destroy(resized);
+  allocation.placement_ = std::move(placement);
+  statistics_.allocated_bytes += padding;
+  statistics_.peak_bytes = std::max(statistics_.peak_bytes, statistics_.live_bytes += padding);
 }
 
 void Allocator::release(const Allocation& allocation) {

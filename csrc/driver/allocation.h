@@ -43,6 +43,7 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   std::int64_t physical_bytes() const {
     return placement_ ? placement_->physical_bytes() : logical_bytes_;
   }
+  Layout layout() const { return placement_ ? placement_->layout() : Layout(); }
   /// Null for the plain layout.
   const Placement* placement() const { return placement_ ? &*placement_ : nullptr; }
 
@@ -66,6 +67,11 @@ class Allocator {
   std::shared_ptr<Allocation> allocate(std::int64_t bytes);
   std::shared_ptr<Allocation> allocate(Placement placement);
 
+  /// Two allocations of one logical size trade contents and layouts, and keep their addresses.
+  void exchange(Allocation& first, Allocation& second);
+  /// Gives a layout to an allocation that holds nothing yet. Throws OutOfMemory.
+  void lay_out(Allocation& allocation, Placement placement);
+
   /// The live allocation that `address` points into, or null.
   std::shared_ptr<Allocation> find(DeviceAddress address) const;
 
@@ -83,6 +89,7 @@ class Allocator {
  private:
   friend class Allocation;
   std::shared_ptr<Allocation> admit(std::int64_t logical_bytes, std::optional<Placement> placement);
+  void require_room(std::int64_t bytes, std::int64_t given_back);
   void release(const Allocation& allocation);
 
   sim::DeviceMemory& memory_;

@@ -4,6 +4,7 @@
 
 #include "csrc/driver/descriptors.h"
 #include "csrc/driver/lower_copy.h"
+#include "csrc/driver/relayout.h"
 
 namespace opal::driver {
 namespace {
@@ -31,25 +32,7 @@ bool coincide(const Access& a, const Access& b) {
          moves(a) == moves(b);
 }
 
-std::string layout_name(const Allocation& allocation) {
-  return (allocation.placement() != nullptr ? allocation.placement()->layout() : Layout()).str();
-}
-
 }  // namespace
-
-void convert_layout(Driver& driver, Allocation& to, Allocation& from, std::string note) {
-  const Placement& placement = *(to.placement() != nullptr ? to : from).placement();
-  const ElementType type = bits_type(placement.element_bytes());
-  Operation operation(driver, "opal::relayout", RecordKind::conversion);
-  if (Record* record = operation.record()) {
-    const std::string bits = "bits" + std::to_string(8 * placement.element_bytes());
-    record->note = std::move(note);
-    record->inputs = {{placement.shape(), bits, layout_name(from)}};
-    record->outputs = {{placement.shape(), bits, layout_name(to)}};
-  }
-  copy(driver, View::dense(to, type, placement.shape()),
-       View::dense(from, type, placement.shape()));
-}
 
 void Staging::make_plain(View& view, bool written, std::string_view reason) {
   auto found = std::ranges::find(plain_copies_, view.allocation, &PlainCopy::original);
@@ -66,8 +49,9 @@ void Staging::make_plain(View& view, bool written, std::string_view reason) {
 
 void Staging::make_describable(View& view, bool written) {
   if (is_linear(*view.allocation) || describe(view, view.strides, kMaxDescriptors)) return;
-  make_plain(view, written,
-             "no strided descriptors reach this view of \"" + layout_name(*view.allocation) + '"');
+  make_plain(
+      view, written,
+      "no strided descriptors reach this view of \"" + view.allocation->layout().str() + '"');
 }
 
 void Staging::output(Access& access) {

@@ -47,8 +47,4 @@ class Staging {
   std::vector<std::shared_ptr<Allocation>> snapshots_;
 };
 
-/// Copies all of `from`'s logical bytes to `to`, as a conversion in the report. One of the two has
-/// a layout.
-void convert_layout(Driver& driver, Allocation& to, Allocation& from, std::string note);
-
 }  // namespace opal::driver

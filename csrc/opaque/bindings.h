@@ -7,6 +7,7 @@ namespace opal::opaque {
 
 void bind_device_fault(pybind11::module_& module);
 void bind_hardware(pybind11::module_& module);
+void bind_layout(pybind11::module_& module);
 void bind_profile(pybind11::module_& module);
 
 }  // namespace opal::opaque

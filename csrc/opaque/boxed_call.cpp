@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "csrc/opaque/fallback.h"
+#include "csrc/opaque/layouts.h"
 #include "csrc/opaque/operand.h"
 #include "csrc/opaque/runtime.h"
 
@@ -146,6 +147,7 @@ class BoxedCall final : public Call {
     const int target = overload_.targets[index];
     if (target < 0) {
       results[index] = empty_strided_on_device(wanted.sizes, strides_like(wanted), dtype);
+      pass_on_layout(index, wanted);
       return view_of(results[index]);
     }
     const at::Tensor& tensor = values_[target].toTensor();
@@ -213,6 +215,23 @@ class BoxedCall final : public Call {
       case ElementType::float16: return double{c10::Half(static_cast<float>(number.real()))};
       case ElementType::bfloat16: return double{c10::BFloat16(static_cast<float>(number.real()))};
       default: return number.as(*type);
+    }
+  }
+
+  void pass_on_layout(std::size_t index, const Result& wanted) const {
+    const at::Tensor& fresh = results[index];
+    if (wanted.heir_of != nullptr) {
+      inherit_layout(fresh, *wanted.heir_of);
+    } else if (wanted.overlap == Overlap::elementwise) {
+      for (const View& operand : wanted.like) {
+        if (operand.sizes == wanted.sizes && inherit_layout(fresh, operand)) return;
+      }
+    } else if (index == 0) {
+      for (const char* name : {"grad_output", "grad_out", "input", "mat1", "batch1", "self"}) {
+        if (!on_device(name)) continue;
+        if (find(name).toTensor().dim() == fresh.dim()) inherit_layout(fresh, tensor(name));
+        return;
+      }
     }
   }
 

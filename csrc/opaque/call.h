@@ -67,6 +67,10 @@ class Call {
     /// broadcast against it.
     std::span<const View> like{};
     Overlap overlap = Overlap::not_itself;
+    /// The operand whose layout a new tensor inherits. Without one, an elementwise result follows
+    /// the first of `like` that has its shape and a layout, and any other first result follows the
+    /// operator's main input.
+    const View* heir_of = nullptr;
   };
   /// The operator's result number `index`: a new tensor, or the one that it was given for it. A
   /// result that is never asked for is undefined.

@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include "csrc/driver/lower_copy.h"
+#include "csrc/driver/relayout.h"
 #include "csrc/opaque/fallback.h"
 #include "csrc/opaque/operand.h"
 #include "csrc/opaque/runtime.h"
@@ -31,6 +32,14 @@ void copy_on_cpu(const at::Tensor& to, const at::Tensor& from, std::string_view 
   fall_back(op, &stack, reason);
 }
 
+/// A copy of one whole allocation into another that has a different layout.
+bool converts(const at::Tensor& to, const at::Tensor& from) {
+  const driver::View target = view_of(to);
+  const driver::View source = view_of(from);
+  return target.allocation->layout() != source.allocation->layout() && to.numel() == from.numel() &&
+         driver::covers_allocation(target) && driver::covers_allocation(source);
+}
+
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_blocking*/) {
   TORCH_CHECK(at::is_expandable_to(from.sizes(), to.sizes()), "output with shape ", to.sizes(),
               " doesn't match the broadcast shape ",
@@ -46,7 +55,10 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_bl
       return to;
     }
   }
-  Scope scope(kCopy, within ? driver::RecordKind::native : driver::RecordKind::transfer);
+  using Kind = driver::RecordKind;
+  const Kind kind = !within ? Kind::transfer : converts(to, from) ? Kind::conversion : Kind::native;
+  Scope scope(kCopy, kind);
+  if (kind == Kind::conversion) scope.note("a copy into another layout");
   scope.input(from);
   scope.output(to);
   if (within) {

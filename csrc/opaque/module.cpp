@@ -16,6 +16,7 @@ PYBIND11_MODULE(_C, module) {
   module.attr("NATIVE_OPERATORS") = register_native_operators();
   bind_device_fault(module);
   bind_hardware(module);
+  bind_layout(module);
   bind_profile(module);
   module.def("set_fallback", set_fallback_policy, "policy"_a);
   module.def("fallback_policy", fallback_policy);

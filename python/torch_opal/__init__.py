@@ -12,19 +12,27 @@ from torch_opal._configure import configure
 from torch_opal._device import register as _register_device
 from torch_opal._dram import measure_dram
 from torch_opal._hardware import Hardware
+from torch_opal._layouts.layout import PLAIN, Layout
+from torch_opal._layouts.tensors import device_bytes, layout_of, relayout_, to_layout
 from torch_opal._profile import profile
 from torch_opal._report import Report
 from torch_opal._version import __version__
 
 __all__ = [
+    "PLAIN",
     "DeviceFault",
     "Hardware",
+    "Layout",
     "Report",
     "__version__",
     "configure",
+    "device_bytes",
     "is_opaque",
+    "layout_of",
     "measure_dram",
     "profile",
+    "relayout_",
+    "to_layout",
 ]
 
 _register_device()

@@ -1,0 +1,83 @@
+// Layouts, which cross into Python as their spellings.
+#include <ATen/EmptyTensor.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "csrc/opaque/bindings.h"
+#include "csrc/opaque/layouts.h"
+#include "csrc/opaque/operand.h"
+#include "csrc/opaque/runtime.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+namespace opal::opaque {
+namespace {
+
+py::dict describe_placement(const std::string& spec, const Dims& shape) {
+  const Placement placement(Layout::parse(spec), shape, 1);
+  std::vector<std::string> tokens;
+  for (const Layout::Token& token : placement.layout().tokens()) tokens.push_back(token.str());
+  return py::dict("tokens"_a = tokens, "extents"_a = placement.token_extents(),
+                  "strides"_a = placement.token_strides(),
+                  "elements"_a = placement.physical_bytes());
+}
+
+at::Tensor offsets(const std::string& spec, const Dims& shape) {
+  const Placement placement(Layout::parse(spec), shape, 1);
+  const at::Tensor result = at::detail::empty_cpu(shape, at::kLong);
+  Dims index(shape.size());
+  for (std::int64_t& offset : std::span(result.mutable_data_ptr<std::int64_t>(), result.numel())) {
+    offset = placement.offset_of(index);
+    for (std::size_t dim = shape.size(); dim-- > 0 && ++index[dim] == shape[dim];) index[dim] = 0;
+  }
+  return result;
+}
+
+at::Tensor empty_laid_out(const std::string& spec, const Dims& shape, at::ScalarType dtype) {
+  Placement placement(Layout::parse(spec), shape,
+                      static_cast<std::int64_t>(c10::elementSize(dtype)));
+  at::Tensor tensor = empty_on_device(shape, dtype);
+  translate_errors(
+      [&] { the_driver().allocator().lay_out(allocation_of(tensor), std::move(placement)); });
+  return tensor;
+}
+
+std::pair<std::string, std::optional<Dims>> placement_of(const at::Tensor& tensor) {
+  const auto lock = lock_simulation();
+  const driver::Allocation& allocation = allocation_of(tensor);
+  if (allocation.placement() == nullptr) return {Layout().str(), std::nullopt};
+  return {allocation.layout().str(), allocation.placement()->shape()};
+}
+
+at::Tensor device_bytes(const at::Tensor& tensor) {
+  return translate_errors([&]() -> at::Tensor {
+    Scope scope("opal::device_bytes", driver::RecordKind::transfer);
+    scope.input(tensor);
+    const driver::Allocation& allocation = allocation_of(tensor);
+    at::Tensor bytes = at::detail::empty_cpu({allocation.physical_bytes()}, at::kByte);
+    scope.driver().read_memory(allocation.address(),
+                               {static_cast<std::byte*>(bytes.mutable_data_ptr()), bytes.nbytes()});
+    return bytes;
+  });
+}
+
+}  // namespace
+
+void bind_layout(py::module_& module) {
+  module.def("canonical_layout", [](const std::string& spec) { return Layout::parse(spec).str(); });
+  module.def("layout_fits", [](const std::string& spec, std::size_t rank) {
+    return Layout::parse(spec).fits(rank);
+  });
+  module.def("describe_placement", describe_placement);
+  module.def("layout_offsets", offsets);
+  module.def("empty_laid_out", empty_laid_out);
+  module.def("placement_of", placement_of);
+  module.def("device_bytes", device_bytes);
+  module.def("relayout", [](const at::Tensor& tensor, const std::string& spec, const Dims& shape,
+                            const std::string& note) {
+    translate_errors([&] { relayout(tensor, Layout::parse(spec), shape, note); });
+  });
+}
+
+}  // namespace opal::opaque

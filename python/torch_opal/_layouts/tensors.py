@@ -1,0 +1,75 @@
+"""Sets and inspects the layouts of tensors."""
+
+import torch
+
+from torch_opal import _C
+from torch_opal._layouts.layout import PLAIN, Layout, LayoutLike
+
+
+def to_layout(t: torch.Tensor, layout: LayoutLike) -> torch.Tensor:
+    """A new, contiguous opal tensor with `t`'s shape and values, in `layout`. Differentiable."""
+    _require_tensor("to_layout", t)
+    result = _C.empty_laid_out(str(Layout(layout)), list(t.shape), t.dtype)
+    return result.copy_(t if Layout(layout) == PLAIN else t.to("opal"))
+
+
+def relayout_(t: torch.Tensor, layout: LayoutLike) -> torch.Tensor:
+    """Rearranges `t`'s allocation in place, and returns `t`. Every alias stays valid.
+
+    The layout names `t`'s dimensions, so unless it is plain, `t` must cover its whole allocation.
+    """
+    _require_opal("relayout_", t)
+    wanted = Layout(layout)
+    if wanted == PLAIN:
+        shape = [t.untyped_storage().nbytes() // t.element_size()]
+    else:
+        _C.describe_placement(str(wanted), list(t.shape))  # Errors speak of `t`'s own shape.
+        wanted, shape = _on_logical_buffer(t, wanted)
+    _C.relayout(t, str(wanted), shape, "asked for by relayout_")
+    return t
+
+
+def layout_of(t: torch.Tensor) -> Layout:
+    """The layout of `t`'s allocation, which all its views share."""
+    _require_opal("layout_of", t)
+    return Layout(_C.placement_of(t)[0])
+
+
+def device_bytes(t: torch.Tensor) -> torch.Tensor:
+    """The physical bytes of `t`'s whole allocation, padding included, as a CPU uint8 tensor."""
+    _require_opal("device_bytes", t)
+    return _C.device_bytes(t)
+
+
+def _on_logical_buffer(t: torch.Tensor, layout: Layout) -> tuple[Layout, list[int]]:
+    """The layout and shape with their logical dimensions in the order of `t`'s strides."""
+    order = list(range(t.dim()))
+    if not t.is_contiguous():
+        order.sort(key=lambda dim: -t.stride(dim))
+    if t.nbytes != t.untyped_storage().nbytes() or not t.detach().permute(order).is_contiguous():
+        raise ValueError(
+            f"opal: a layout belongs to a whole allocation, and this tensor of shape "
+            f"{list(t.shape)} is a view of only part of one. Use its base, or to_layout for a copy"
+        )
+    logical, physical = str(layout).split(" -> ")
+    names = logical.removeprefix("...").strip()
+    leading = t.dim() - len(names)
+    if order[:leading] != list(range(leading)):
+        raise ValueError(
+            f'opal: the "..." of "{layout}" needs the leading dimensions outermost and in order, '
+            f"but the tensor has strides {list(t.stride())}"
+        )
+    permuted = "".join(names[dim - leading] for dim in order[leading:])
+    spec = f"{logical.removesuffix(names)}{permuted} -> {physical}"
+    return Layout(spec), [t.size(dim) for dim in order]
+
+
+def _require_tensor(call: str, t: object) -> None:
+    if not isinstance(t, torch.Tensor):
+        raise TypeError(f"opal: {call} takes a tensor, not {type(t).__name__}")
+
+
+def _require_opal(call: str, t: torch.Tensor) -> None:
+    _require_tensor(call, t)
+    if t.device.type != "opal":
+        raise ValueError(f"opal: {call} takes a tensor on the opal device, not one on {t.device}")
