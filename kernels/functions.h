@@ -215,7 +215,7 @@ struct Select {
   static constexpr std::string_view kName = "select";
   static constexpr int kArity = 3;
   template <class Condition, class T>
-  T operator()(const Condition& a, T b, T c) const requires requires {
+  T operator()(const Condition& a, const T& b, const T& c) const requires requires {
     a == a;
   }
   { return a == Condition(0) ? c : b; }

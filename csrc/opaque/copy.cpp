@@ -27,7 +27,7 @@ std::string obstacle(const at::Tensor& to, const at::Tensor& from) {
 }
 
 void copy_on_cpu(const at::Tensor& to, const at::Tensor& from, std::string_view reason) {
-  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(kCopy.data(), "");
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
   torch::jit::Stack stack{to, from, false};
   fall_back(op, &stack, reason);
 }

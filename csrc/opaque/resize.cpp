@@ -29,7 +29,7 @@ const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes,
     const auto shape = at::detail::empty_meta(sizes, self.scalar_type(), format);
     set_geometry(self, shape.sizes(), shape.strides(), self.storage_offset());
   }
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): as its schema says.
 }
 
 at::Tensor& set_storage(at::Tensor& self, c10::Storage storage, std::int64_t offset,

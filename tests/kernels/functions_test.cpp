@@ -30,8 +30,10 @@ class Functions : public KernelTest {
                       kResult0});
     return out;
   }
-  static Reals reals(std::string_view name, Reals a, Reals b = {}) { return apply(name, a, b); }
-  static Integers integers(std::string_view name, Integers a, Integers b = {}) {
+  static Reals reals(std::string_view name, const Reals& a, const Reals& b = {}) {
+    return apply(name, a, b);
+  }
+  static Integers integers(std::string_view name, const Integers& a, const Integers& b = {}) {
     return apply(name, a, b);
   }
 };
