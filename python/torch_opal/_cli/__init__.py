@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from torch_opal._cli import hw, run
+from torch_opal._cli import hw, layouts, run
 from torch_opal._cli.status import refusing_bad_input
 from torch_opal._version import __version__
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(refusing_bad_input(run.run))
 app.command()(refusing_bad_input(hw.hw))
+app.add_typer(layouts.app, name="layouts")
 
 
 def _print_version(wanted: bool) -> None:
