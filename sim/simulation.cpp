@@ -5,6 +5,7 @@
 #include "kernels/arithmetic.h"
 #include "sim/context.h"
 #include "sim/device.h"
+#include "sim/dram_decoder.h"
 
 namespace opal::sim {
 namespace {
@@ -87,6 +88,19 @@ std::recursive_mutex& simulation_mutex() {
   // Leaked, because tensors may be used while static objects are destroyed.
   static auto* const mutex = new std::recursive_mutex;
   return *mutex;
+}
+
+std::vector<std::pair<std::size_t, std::size_t>> dram_banks(const Hardware& hardware,
+                                                            std::span<const std::uint64_t> bursts) {
+  validate(hardware);
+  const DramDecoder decoder(hardware.dram);
+  std::vector<std::pair<std::size_t, std::size_t>> banks;
+  banks.reserve(bursts.size());
+  for (const std::uint64_t burst : bursts) {
+    const DramLocation location = decoder.locate(decoder.wrap(burst));
+    banks.emplace_back(location.channel, location.bank);
+  }
+  return banks;
 }
 
 std::string_view kernel_path() { return kernels::native_arithmetic().name(); }

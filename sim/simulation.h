@@ -12,6 +12,8 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "sim/device_memory.h"
 #include "sim/spec/hardware.h"
@@ -51,6 +53,10 @@ class Simulation {
 /// order, with at most `outstanding` in flight.
 std::int64_t measure_dram(const Hardware& hardware, std::span<const std::int64_t> addresses,
                           std::optional<std::int64_t> outstanding);
+
+/// For each physical burst number: its channel, and its bank, counted through that channel.
+std::vector<std::pair<std::size_t, std::size_t>> dram_banks(const Hardware& hardware,
+                                                            std::span<const std::uint64_t> bursts);
 
 /// Which build of the kernels the engines use: "avx2" or "portable".
 std::string_view kernel_path();

@@ -117,6 +117,12 @@ void bind_hardware(py::module_& module) {
   module.def("configure", configure, "values"_a);
   module.def("current_hardware", [] { return to_dict(current_hardware()); });
   module.def("measure_dram", measure_dram, "values"_a, "addresses"_a, "outstanding"_a);
+  module.def(
+      "dram_banks",
+      [](const py::object& values, const std::vector<std::uint64_t>& bursts) {
+        return sim::dram_banks(to_hardware(values), bursts);
+      },
+      "values"_a, "bursts"_a);
   module.def("kernel_path", sim::kernel_path);
 }
 
