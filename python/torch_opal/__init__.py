@@ -12,7 +12,12 @@ from torch_opal._configure import configure
 from torch_opal._device import register as _register_device
 from torch_opal._dram import measure_dram
 from torch_opal._hardware import Hardware
+from torch_opal._layouts import gradients as _gradients
+from torch_opal._layouts import patches as _layout_patches
 from torch_opal._layouts.layout import PLAIN, Layout
+from torch_opal._layouts.plan import Plan
+from torch_opal._layouts.plan_apply import apply_layouts
+from torch_opal._layouts.search import search_layouts
 from torch_opal._layouts.tensors import device_bytes, layout_of, relayout_, to_layout
 from torch_opal._profile import profile
 from torch_opal._report import Report
@@ -23,8 +28,10 @@ __all__ = [
     "DeviceFault",
     "Hardware",
     "Layout",
+    "Plan",
     "Report",
     "__version__",
+    "apply_layouts",
     "configure",
     "device_bytes",
     "is_opaque",
@@ -32,9 +39,12 @@ __all__ = [
     "measure_dram",
     "profile",
     "relayout_",
+    "search_layouts",
     "to_layout",
 ]
 
 _register_device()
 _module_apply.install()
 _dlpack.install()
+_gradients.install()
+_layout_patches.install()

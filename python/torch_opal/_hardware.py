@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch_opal import _C, _files, _hardware_file
+from torch_opal import _C, _files, _hardware_file, _toml
 from torch_opal._errors import blaming
 
 
@@ -27,7 +27,7 @@ class Hardware(Mapping[str, Any]):
     __slots__ = ("_values",)
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
-        self._values = _C.resolve_hardware(_hardware_file.flatten(values or {}))
+        self._values = _C.resolve_hardware(_toml.flatten(values or {}))
 
     @classmethod
     def load(cls, source: _files.StrPath) -> Hardware:
@@ -37,18 +37,13 @@ class Hardware(Mapping[str, Any]):
         path = Path(source)
         if not path.is_file() and isinstance(source, str) and _is_bare_name(source):
             return cls(_C.preset(source))  # Raises, and names the nearest preset.
-        try:
-            text = _files.read_text(path, limit_mib=_hardware_file.LIMIT_MIB)
-        except OSError as error:
-            raise type(error)(
-                f"opal: cannot read the hardware file {path}: {error.strerror}"
-            ) from None
+        values = _hardware_file.load(path)
         with blaming(path):
-            return cls(_hardware_file.parse(text))
+            return cls(values)
 
     def replace(self, changes: Mapping[str, Any]) -> Hardware:
         """A copy with some values changed. A number may be given as text."""
-        return Hardware({**self._values, **_hardware_file.flatten(changes)})
+        return Hardware({**self._values, **_toml.flatten(changes)})
 
     def save(self, path: _files.StrPath) -> None:
         """Writes a TOML file with every value, which `load` reads back."""

@@ -2,42 +2,22 @@
 
 import itertools
 import json
-import tomllib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from torch_opal import _C
+from torch_opal import _C, _toml
+from torch_opal._errors import blaming
 
 FORMAT_VERSION = 1
-LIMIT_MIB = 1
 
 
-def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Turns nested tables into dotted keys."""
-    flat: dict[str, Any] = {}
-    for name, entry in table.items():
-        key = f"{prefix}{name}"
-        nested = isinstance(entry, Mapping)
-        for leaf, value in (flatten(entry, f"{key}.") if nested else {key: entry}).items():
-            if leaf in flat:
-                raise ValueError(f'opal: "{leaf}" is set twice')
-            flat[leaf] = value
-    return flat
-
-
-def parse(text: str) -> dict[str, Any]:
+def load(path: Path) -> dict[str, Any]:
     """The values that a file sets, over those of its base preset."""
-    try:
-        table = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"opal: not valid TOML: {error}") from None
-    version = table.pop("format_version", FORMAT_VERSION)
-    if type(version) is not int or version != FORMAT_VERSION:
-        raise ValueError(
-            f"opal: format_version is {version!r}, but this Opal reads version {FORMAT_VERSION}"
-        )
-    base = table.pop("base", "default")
-    return {**_C.preset(str(base).lower()), **flatten(table)}
+    table = _toml.read(path, kind="hardware", version=FORMAT_VERSION)
+    with blaming(path):
+        base = table.pop("base", "default")
+        return {**_C.preset(str(base).lower()), **_toml.flatten(table)}
 
 
 def spell(value: object) -> str:

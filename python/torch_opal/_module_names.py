@@ -6,7 +6,7 @@ A name is qualified from the outermost module that was called, whose own name is
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -64,6 +64,7 @@ class _Tracker(threading.local):
 
     def __init__(self) -> None:
         self.calls: list[_Call] = []
+        self.last_left = ""
 
     def enter(self, module: nn.Module) -> None:
         for caller in reversed(self.calls):
@@ -78,6 +79,7 @@ class _Tracker(threading.local):
         # A call may have begun before the hooks were set, or a callee's may have been interrupted.
         for depth in reversed(range(len(self.calls))):
             if self.calls[depth].module is module:
+                self.last_left = self.calls[depth].name
                 del self.calls[depth:]
                 break
         _C.set_module(self.name)
@@ -121,6 +123,14 @@ class _Hooks:
     def _after(self, module: nn.Module, args: object, output: object) -> None:
         if not torch.compiler.is_compiling():
             self._tracker.leave(module)
+
+    @property
+    def is_profiling(self) -> bool:
+        return self._users > 0
+
+    def resumed(self) -> AbstractContextManager[None]:
+        """Charges a module's own forward hook to it, although the global hooks have left it."""
+        return self.named(self._tracker.last_left if self.is_profiling else "")
 
     @contextmanager
     def named(self, name: str) -> Iterator[None]:

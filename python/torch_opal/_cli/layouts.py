@@ -1,5 +1,40 @@
 """`opal layouts`."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from torch_opal import _files, _workloads
+from torch_opal._cli import layouts_show
+from torch_opal._cli.options import HardwareName, Settings, WorkloadName, resolve_hardware
+from torch_opal._cli.progress import Progress
+from torch_opal._cli.status import refusing_bad_input
+from torch_opal._configure import configure
+from torch_opal._layouts.plan import Plan
+from torch_opal._layouts.search import search as search_plan
+from torch_opal._layouts.search_bench import Bench
+
 app = typer.Typer(no_args_is_help=True, help="Draw layouts, and search for a model's best ones.")
+app.command()(refusing_bad_input(layouts_show.show))
+
+
+@app.command()
+@refusing_bad_input
+def search(
+    name: WorkloadName,
+    out: Annotated[Path, typer.Option("--out", metavar="PLAN", help="The TOML file to write.")],
+    hw: HardwareName = "default",
+    settings: Settings = None,
+) -> None:
+    """Search for the layouts with the fewest cycles, and save them for `opal run --layouts`."""
+    hardware = resolve_hardware(hw, settings)
+    _files.require_writable(out)
+    with Progress("loading"):
+        workload = _workloads.load(name)
+    problem = (workload.model, workload.args, workload.kwargs)
+    with configure(hardware, fallback="allow"):
+        before = Bench(*problem).run(Plan()).total_cycles
+        plan = search_plan(*problem, progress=True)
+    plan.save(out)
+    print(f"{out}: {plan.predicted_cycles:,} cycles, against {before:,} without a plan")

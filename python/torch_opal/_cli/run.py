@@ -11,6 +11,9 @@ from torch_opal._cli.options import HardwareName, Settings, WorkloadName, resolv
 from torch_opal._cli.progress import Progress
 from torch_opal._cli.status import CHECK_FAILED
 from torch_opal._configure import configure
+from torch_opal._errors import blaming
+from torch_opal._layouts.plan import Plan
+from torch_opal._layouts.plan_apply import apply_layouts
 from torch_opal._profile import profile
 from torch_opal._report import require_savable
 from torch_opal._workloads.comparison import compare
@@ -20,6 +23,9 @@ def run(
     name: WorkloadName,
     hw: HardwareName = "default",
     settings: Settings = None,
+    layouts: Annotated[
+        Path | None, typer.Option("--layouts", metavar="PLAN", help="Apply a TOML layout plan.")
+    ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Compare the outputs with the CPU's.")
     ] = False,
@@ -30,6 +36,7 @@ def run(
 ) -> None:
     """Profile a model's forward pass, without the upload of its weights and inputs."""
     hardware = resolve_hardware(hw, settings)
+    plan = Plan.load(layouts) if layouts else None
     for path in reports or []:
         require_savable(path)
 
@@ -44,6 +51,9 @@ def run(
     with configure(hardware, fallback="allow"):
         with Progress("uploading"):
             workload = workload.to("opal")
+            if plan is not None:
+                with blaming(layouts):
+                    apply_layouts(workload.model, plan)
         with profile() as recording, Progress("simulating", counting_cycles=True):
             outputs = workload.forward()
 

@@ -1,0 +1,104 @@
+"""`Plan`: the layouts of a whole model, by name patterns, and its TOML form."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch_opal import _files, _toml
+from torch_opal._errors import blaming
+from torch_opal._layouts.layout import Layout, LayoutLike
+
+FORMAT_VERSION = 1
+_TABLES = ("inputs", "parameters", "outputs")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Tables from `fnmatch` patterns to layouts. A full name beats a wildcard; else the last wins.
+
+    Attributes:
+        patterns: Whatever each pattern matches: tensors, modules' outputs, or "input".
+        inputs: The model's arguments, by position or by name.
+        parameters: Parameters and buffers.
+        outputs: Modules' outputs. The model's own name is "".
+        predicted_cycles: What the search measured for one forward pass under this plan.
+    """
+
+    patterns: Mapping[str, LayoutLike] = field(default_factory=dict)
+    inputs: Mapping[str, LayoutLike] = field(default_factory=dict, kw_only=True)
+    parameters: Mapping[str, LayoutLike] = field(default_factory=dict, kw_only=True)
+    outputs: Mapping[str, LayoutLike] = field(default_factory=dict, kw_only=True)
+    predicted_cycles: int | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for table in ("patterns", *_TABLES):
+            object.__setattr__(self, table, _parse_layouts(getattr(self, table)))
+        cycles = self.predicted_cycles
+        if cycles is not None and (type(cycles) is not int or cycles < 0):
+            raise ValueError(f"opal: predicted_cycles must be a whole number, not {cycles!r}")
+
+    @classmethod
+    def load(cls, path: _files.StrPath) -> Plan:
+        """Reads a TOML file."""
+        table = _toml.read(Path(path), kind="plan", version=FORMAT_VERSION)
+        with blaming(path):
+            return _from_table(table)
+
+    def save(self, path: _files.StrPath) -> None:
+        """Writes a TOML file. A failure leaves an existing one as it was."""
+        lines = [f"format_version = {FORMAT_VERSION}"]
+        if self.predicted_cycles is not None:
+            lines.append(f"predicted_cycles = {self.predicted_cycles}")
+        for table in ("patterns", *_TABLES):
+            if entries := getattr(self, table):
+                lines.append(f"\n[{table}]")
+                lines += [f"{_quote(key)} = {_quote(layout)}" for key, layout in entries.items()]
+        _files.write_text(Path(path), "\n".join(lines) + "\n")
+
+
+PlanLike = Plan | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def as_plan(source: PlanLike) -> Plan:
+    if isinstance(source, Plan):
+        return source
+    if isinstance(source, Mapping):
+        return _from_table(source)
+    if isinstance(source, str | os.PathLike):
+        return Plan.load(source)
+    raise TypeError(f"opal: a plan is a Plan, a dict or a path, not {type(source).__name__}")
+
+
+def _from_table(table: Mapping[str, Any]) -> Plan:
+    """Entries outside the known tables are patterns."""
+    fields: dict[str, Any] = {}
+    loose = {}
+    for key, value in table.items():
+        name = str(key).lower()
+        is_table = name in ("patterns", *_TABLES) and isinstance(value, Mapping)
+        if not is_table and name != "predicted_cycles":
+            loose[key] = value
+        elif fields.setdefault(name, value) is not value:
+            raise ValueError(f'opal: "{name}" is set twice')
+    return Plan({**loose, **fields.pop("patterns", {})}, **fields)
+
+
+def _parse_layouts(table: Mapping[str, Any]) -> dict[str, Layout]:
+    if not isinstance(table, Mapping):
+        raise TypeError(f"opal: expected a dict of patterns and layouts, not {table!r}")
+    layouts = {}
+    for pattern, spec in _toml.flatten(table).items():
+        with blaming(f'"{pattern}"'):
+            if not isinstance(spec, Layout | str):
+                raise ValueError(f'opal: expected a layout such as "NHWC", not {spec!r}')
+            layouts[pattern] = Layout(spec)
+    return layouts
+
+
+def _quote(text: object) -> str:
+    return json.dumps(str(text), ensure_ascii=False)

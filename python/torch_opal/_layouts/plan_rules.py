@@ -1,0 +1,82 @@
+"""Decides which of a plan's patterns speak for which of a model's names."""
+
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from torch_opal._layouts.layout import Layout, LayoutLike
+from torch_opal._layouts.plan import Plan
+
+_INPUT_KEYS = ("input", "inputs")
+
+
+class Rule(NamedTuple):
+    pattern: str
+    layout: Layout
+
+
+class Rules(NamedTuple):
+    inputs: list[Rule]
+    parameters: list[Rule]
+    outputs: list[Rule]
+
+
+def sort_rules(plan: Plan, tensors: Collection[str], modules: Collection[str]) -> Rules:
+    """Sorts the plan's patterns by what they name. Each has to name something."""
+    rules = Rules([], [], [])
+    for rule in _rules(plan.patterns):
+        names_tensor, names_module = _matches_any(rule, tensors), _matches_any(rule, modules)
+        if names_tensor and names_module:
+            # "layer1.*" means the activations with NCHW16c, and the weights with OIHW16i16o.
+            first_dimension = str(rule.layout)[0].upper()
+            names_tensor, names_module = first_dimension != "N", first_dimension != "O"
+        if names_tensor:
+            rules.parameters.append(rule)
+        if names_module:
+            rules.outputs.append(rule)
+        if not (names_tensor or names_module):
+            if rule.pattern.lower() not in _INPUT_KEYS:
+                raise no_match(rule, "parameter, buffer or module", [*tensors, *modules, "input"])
+            rules.inputs.append(Rule("*", rule.layout))
+    rules.inputs.extend(_rules(plan.inputs))
+    for table, found, what, names in (
+        (plan.parameters, rules.parameters, "parameter or buffer", tensors),
+        (plan.outputs, rules.outputs, "module that runs", modules),
+    ):
+        for rule in _rules(table):
+            if not _matches_any(rule, names):
+                raise no_match(rule, what, names)
+            found.append(rule)
+    return rules
+
+
+def matching(rules: Sequence[Rule], names: Collection[str]) -> list[Rule]:
+    """The rules for a thing with these names, strongest first. A full name stands alone."""
+    latest_first = rules[::-1]
+    exact = [rule for rule in latest_first if rule.pattern in names]
+    return exact[:1] or [rule for rule in latest_first if _matches_any(rule, names)]
+
+
+def first_fitting(rules: Sequence[Rule], rank: int) -> Rule | None:
+    return next((rule for rule in rules if rule.layout._fits(rank)), None)
+
+
+def no_match(rule: Rule, what: str, names: Collection[str]) -> ValueError:
+    nearest = difflib.get_close_matches(rule.pattern, names, n=1, cutoff=0)
+    hint = f'; the nearest name is "{nearest[0]}"' if nearest else ""
+    return ValueError(f'opal: the pattern "{rule.pattern}" matches no {what}{hint}')
+
+
+def misfit(rule: Rule, what: str, shape: Sequence[int]) -> ValueError:
+    return ValueError(
+        f'opal: the layout "{rule.layout}" does not fit {what}, whose shape is {list(shape)}'
+    )
+
+
+def _rules(table: Mapping[str, LayoutLike]) -> list[Rule]:
+    return [Rule(pattern, Layout(layout)) for pattern, layout in table.items()]
+
+
+def _matches_any(rule: Rule, names: Collection[str]) -> bool:
+    return rule.pattern in names or any(fnmatchcase(name, rule.pattern) for name in names)

@@ -1,0 +1,44 @@
+"""What Opal's TOML files have in common: a size limit, a version, and dotted keys."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch_opal import _files
+from torch_opal._errors import blaming
+
+LIMIT_MIB = 1
+
+
+def read(path: Path, *, kind: str, version: int) -> dict[str, Any]:
+    """The file's table, without its `format_version`, which may be left out."""
+    try:
+        text = _files.read_text(path, limit_mib=LIMIT_MIB)
+    except OSError as error:
+        raise type(error)(f"opal: cannot read the {kind} file {path}: {error.strerror}") from None
+    with blaming(path):
+        try:
+            table = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"opal: not valid TOML: {error}") from None
+        for key in [key for key in table if key.lower() == "format_version"]:
+            found = table.pop(key)
+            if type(found) is not int or found != version:
+                raise ValueError(
+                    f"opal: format_version is {found!r}, but this Opal reads version {version}"
+                )
+    return table
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turns nested tables into dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, entry in table.items():
+        key = f"{prefix}{name}"
+        nested = isinstance(entry, Mapping)
+        for leaf, value in (flatten(entry, f"{key}.") if nested else {key: entry}).items():
+            if leaf in flat:
+                raise ValueError(f'opal: "{leaf}" is set twice')
+            flat[leaf] = value
+    return flat
