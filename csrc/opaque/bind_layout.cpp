@@ -73,6 +73,9 @@ void bind_layout(py::module_& module) {
   module.def("layout_offsets", offsets);
   module.def("empty_laid_out", empty_laid_out);
   module.def("placement_of", placement_of);
+  module.def("clone_storage", [](const at::Tensor& tensor) {
+    return translate_errors([&] { return clone_storage(tensor); });
+  });
   module.def("device_bytes", device_bytes);
   module.def("relayout", [](const at::Tensor& tensor, const std::string& spec, const Dims& shape,
                             const std::string& note) {

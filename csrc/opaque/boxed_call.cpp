@@ -227,7 +227,7 @@ class BoxedCall final : public Call {
         if (operand.sizes == wanted.sizes && inherit_layout(fresh, operand)) return;
       }
     } else if (index == 0) {
-      for (const char* name : {"grad_output", "grad_out", "input", "mat1", "batch1", "self"}) {
+      for (const char* name : kLayoutSources) {
         if (!on_device(name)) continue;
         if (find(name).toTensor().dim() == fresh.dim()) inherit_layout(fresh, tensor(name));
         return;

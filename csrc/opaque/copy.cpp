@@ -7,6 +7,7 @@
 #include "csrc/driver/lower_copy.h"
 #include "csrc/driver/relayout.h"
 #include "csrc/opaque/fallback.h"
+#include "csrc/opaque/layouts.h"
 #include "csrc/opaque/operand.h"
 #include "csrc/opaque/runtime.h"
 #include "csrc/opaque/transfer.h"
@@ -86,9 +87,7 @@ at::Scalar local_scalar(const at::Tensor& self) {
 
 /// Copies at once, because a kernel's operands do not say which of them it is about to write.
 at::Tensor lazy_clone(const at::Tensor& self) {
-  const auto bytes = static_cast<std::int64_t>(self.storage().nbytes());
-  const at::Tensor original = empty_on_device({0}, at::kByte).set_(self.storage());
-  const at::Tensor copy = copy_from(original, empty_on_device({bytes}, at::kByte), false);
+  const at::Tensor copy = clone_storage(self);
   at::Tensor result = empty_on_device({0}, self.scalar_type());
   result.set_(copy.storage(), self.storage_offset(), self.sizes(), self.strides());
   copy_math_bits(result, self);

@@ -12,6 +12,7 @@
 #include "csrc/opaque/fallback_policy.h"
 #include "csrc/opaque/generator.h"
 #include "csrc/opaque/host_mirror.h"
+#include "csrc/opaque/layouts.h"
 #include "csrc/opaque/operand.h"
 #include "csrc/opaque/runtime.h"
 
@@ -81,6 +82,57 @@ void check_devices(const c10::FunctionSchema& schema, Values values) {
   }
 }
 
+/// Passes layouts on to a fallback's results, by the rules of the native operators.
+class Inheritance {
+ public:
+  Inheritance(const c10::OperatorHandle& op, Values values)
+      : elementwise_(op.hasTag(at::Tag::pointwise)) {
+    const std::vector<c10::Argument>& arguments = op.schema().arguments();
+    const auto add = [&](const at::Tensor& tensor) {
+      if (on_device(tensor)) sources_.push_back(tensor);
+    };
+    if (!elementwise_) {
+      for (const char* name : kLayoutSources) {
+        if (const auto i = op.schema().argumentIndexWithName(name))
+          for_each_tensor(values[*i], add);
+      }
+    }
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!arguments[i].is_out()) for_each_tensor(values[i], add);
+    }
+    std::size_t index = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!arguments[i].is_out()) continue;
+      if (values[i].isTensor() && is_new(values[i].toTensor()))
+        pass_on(values[i].toTensor(), index);
+      ++index;
+    }
+  }
+
+  void pass_on(const at::Tensor& fresh, std::size_t index) const {
+    if (elementwise_) {
+      for (const at::Tensor& source : sources_) {
+        if (source.sizes() == fresh.sizes() && inherit_layout(fresh, view_of(source))) return;
+      }
+    } else if (index == 0 && !sources_.empty() && sources_.front().dim() == fresh.dim()) {
+      inherit_layout(fresh, view_of(sources_.front()));
+    }
+  }
+
+ private:
+  /// PyTorch runs many operators as their out= form, on a tensor that it has just made. Unlike a
+  /// caller's own, that one has no alias and has never been seen by Python.
+  bool is_new(const at::Tensor& out) const {
+    const auto is_out = [&](const at::Tensor& source) { return source.is_same(out); };
+    return on_device(out) && out.numel() > 0 && out.storage().use_count() == 1 &&
+           out.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj() == nullptr &&
+           allocation_of(out).placement() == nullptr && std::ranges::none_of(sources_, is_out);
+  }
+
+  bool elementwise_;
+  std::vector<at::Tensor> sources_;
+};
+
 /// While it lives, the CPU's default generator has the state of the device's. That is the only way
 /// to steer an operator that draws numbers but takes no generator, such as dropout.
 class LentGenerator {
@@ -141,6 +193,7 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::str
 
   Scope scope(schema.name(), driver::RecordKind::fallback);
   scope.note(reason);
+  const Inheritance inheritance(op, arguments);
   HostMirror mirror(scope.driver());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const c10::Argument& argument = schema.arguments()[i];
@@ -162,12 +215,15 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::str
   run_on_cpu(op, stack);
 
   mirror.write_back();
+  std::size_t index = 0;
+  const auto lay_out = [&](const at::Tensor& fresh) { inheritance.pass_on(fresh, index); };
   for (c10::IValue& result : last(*stack, schema.returns().size())) {
     result = map_tensors(result, [&](const at::Tensor& host) {
-      at::Tensor device = mirror.to_device(host);
+      at::Tensor device = mirror.to_device(host, lay_out);
       scope.output(device);
       return device;
     });
+    ++index;
   }
 }
 

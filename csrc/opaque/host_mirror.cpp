@@ -56,7 +56,8 @@ void HostMirror::write_back() {
   }
 }
 
-at::Tensor HostMirror::to_device(const at::Tensor& host) {
+at::Tensor HostMirror::to_device(const at::Tensor& host,
+                                 const std::function<void(const at::Tensor&)>& lay_out) {
   TORCH_CHECK_NOT_IMPLEMENTED(
       host.layout() == at::kStrided && !host.is_quantized() && !host.is_nested(),
       "opal: the result would be a sparse, quantized or nested tensor, which the device cannot "
@@ -74,6 +75,7 @@ at::Tensor HostMirror::to_device(const at::Tensor& host) {
                            ? host.strides().vec()
                            : at::infer_dense_strides(host.sizes(), host.strides());
   at::Tensor device = empty_strided_on_device(host.sizes(), strides, host.scalar_type());
+  lay_out(device);
   upload(driver_, device, host);
   return device;
 }

@@ -6,6 +6,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <unordered_map>
 #include <vector>
 
@@ -28,8 +29,10 @@ class HostMirror {
   /// Gives the written tensors their stand-ins' shapes and values.
   void write_back();
 
-  /// A result of the CPU's kernel: an argument, a view of one, or else a new tensor.
-  at::Tensor to_device(const at::Tensor& host);
+  /// A result of the CPU's kernel: an argument, a view of one, or else a new tensor, which
+  /// `lay_out` sees before it is filled.
+  at::Tensor to_device(const at::Tensor& host,
+                       const std::function<void(const at::Tensor&)>& lay_out);
 
  private:
   struct Pair {

@@ -34,6 +34,20 @@ driver::View byte_view(const void* data, std::int64_t bytes) {
 
 driver::Allocator& memory() { return the_driver().allocator(); }
 
+void copy_bytes(void* to, const void* from, std::size_t count, bool resizing) {
+  if (count == 0) return;
+  const auto bytes = static_cast<std::int64_t>(count);
+  translate_errors([&] {
+    const driver::View source = byte_view(from, bytes);
+    const Layout layout = source.allocation->layout();
+    const bool converts = !layout.is_plain();
+    Scope scope(resizing && converts ? "aten::resize_" : "aten::copy_",
+                converts ? driver::RecordKind::conversion : driver::RecordKind::native);
+    if (converts) scope.note("the new storage is plain, and the old was \"" + layout.str() + '"');
+    driver::copy(scope.driver(), byte_view(to, bytes), source);
+  });
+}
+
 class StorageAllocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
@@ -49,12 +63,7 @@ class StorageAllocator final : public c10::DeviceAllocator {
   c10::DeleterFnPtr raw_deleter() const override { return release; }
 
   void copy_data(void* to, const void* from, std::size_t count) const override {
-    if (count == 0) return;
-    const auto bytes = static_cast<std::int64_t>(count);
-    translate_errors([&] {
-      Scope scope("aten::copy_");
-      driver::copy(scope.driver(), byte_view(to, bytes), byte_view(from, bytes));
-    });
+    copy_bytes(to, from, count, /*resizing=*/false);
   }
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
@@ -105,7 +114,7 @@ void resize_storage(const c10::Storage& storage, std::size_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
   if (bytes == storage.nbytes()) return;
   c10::DataPtr data = storage_allocator()->allocate(bytes);
-  storage_allocator()->copy_data(data.get(), storage.data(), std::min(bytes, storage.nbytes()));
+  copy_bytes(data.get(), storage.data(), std::min(bytes, storage.nbytes()), /*resizing=*/true);
   // Another thread's operator may be using the old allocation.
   const auto lock = lock_simulation();
   storage.set_data_ptr_noswap(std::move(data));
