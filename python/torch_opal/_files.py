@@ -36,16 +36,20 @@ def require_writable(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: Path, data: bytes) -> None:
     """Replaces the file in one step, so that a failure leaves the old one as it was."""
     require_writable(path)
     target = path.resolve()
     if target.exists() and not target.is_file():
-        target.write_text(text, encoding="utf-8")  # A pipe or a device must not be replaced.
+        target.write_bytes(data)  # A pipe or a device must not be replaced.
         return
     draft = target.with_name(f".opal-{secrets.token_hex(8)}")
     try:
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(text)
+        with draft.open("xb") as file:
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
