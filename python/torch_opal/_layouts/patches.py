@@ -41,4 +41,4 @@ def _keep_in_storage_clones() -> None:
         whole = torch.empty(0, dtype=torch.uint8, device=self.device).set_(self)
         return _C.clone_storage(whole).untyped_storage()
 
-    torch.UntypedStorage.clone = clone  # type: ignore[method-assign]
+    torch.UntypedStorage.clone = clone  # type: ignore[method-assign, assignment]

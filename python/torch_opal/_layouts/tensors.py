@@ -71,7 +71,7 @@ def _is_real(t: torch.Tensor) -> bool:
 
 def _memory_order(t: torch.Tensor) -> list[int]:
     order = list(range(t.dim()))
-    return order if t.is_contiguous() else sorted(order, key=lambda dim: -t.stride(dim))
+    return order if t.is_contiguous() else sorted(order, key=lambda dim: -t.stride()[dim])
 
 
 def _on_logical_buffer(t: torch.Tensor, layout: Layout) -> tuple[Layout, list[int]]:
