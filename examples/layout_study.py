@@ -4,7 +4,6 @@ Usage: python examples/layout_study.py [IMAGE]. It needs the extras `models` and
 """
 
 import sys
-from collections import Counter
 
 import torch
 import torchvision
@@ -15,7 +14,7 @@ import torch_opal as opal
 UNIFORM = ("plain", "NHWC", "NCHW16c", "NCHW32c")
 PARTS = ("stem", "layer1", "layer2", "layer3", "layer4", "head")
 MEASURES = {
-    "Cycles (millions)": lambda op: op.cycles / 1e6,
+    "Cycles (thousands)": lambda op: op.cycles / 1e3,
     "DRAM traffic (MB)": lambda op: (op.dram_read_bytes + op.dram_write_bytes) / 1e6,
     "DRAM rows opened (thousands)": lambda op: op.counters["dram_activates"] / 1e3,
 }
@@ -34,23 +33,25 @@ def part_of(module: str) -> str:
 
 
 def plot(reports: dict[str, opal.Report]) -> Figure:
-    figure = Figure(figsize=(12, 3.6), layout="constrained")
-    panels = figure.subplots(1, len(MEASURES), sharey=True)
+    """The totals are close, so each bar is a difference from the plain layout."""
+    figure = Figure(figsize=(9, 7), layout="constrained")
+    panels = figure.subplots(len(MEASURES), sharex=True)
+    others = [name for name in reports if name != "plain"]
+    width = 0.8 / len(others)
     for axes, (title, amount) in zip(panels, MEASURES.items(), strict=True):
-        for name, report in reports.items():
-            shares: Counter[str] = Counter()
-            for op in report.ops:
-                shares[part_of(op.module)] += amount(op)
-            left = 0.0
-            for index, part in enumerate(PARTS):
-                bar = axes.barh(name, shares[part], left=left, color=f"C{index}")
-                left += shares[part]
-            axes.bar_label(bar, [f"{left:.2f}"], padding=3)
-        axes.set_xlabel(title)
-        axes.set_xlim(0, axes.get_xlim()[1] * 1.15)
-    panels[0].invert_yaxis()
-    figure.legend(panels[0].containers[: len(PARTS)], PARTS, loc="outside right center")
-    figure.suptitle("ResNet-18 at batch 1, by layout")
+        for index, name in enumerate(others):
+            change = dict.fromkeys(PARTS, 0.0)
+            for sign, report in ((1, reports[name]), (-1, reports["plain"])):
+                for op in report.ops:
+                    change[part_of(op.module)] += sign * amount(op)
+            heights = [*change.values(), sum(change.values())]
+            places = [place - 0.4 + (index + 0.5) * width for place in range(len(heights))]
+            axes.bar(places, heights, width, label=name)
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.set_title(title, loc="left")
+    panels[-1].set_xticks(range(len(PARTS) + 1), [*PARTS, "whole model"])
+    figure.legend(panels[0].containers, others, loc="outside lower center", ncols=len(others))
+    figure.suptitle("ResNet-18 at batch 1: change from the plain layout (lower is better)")
     return figure
 
 

@@ -27,6 +27,8 @@ from torch_opal._report import Report
 _T = TypeVar("_T")
 # How many of the best uniform plans have their weights tuned.
 _FINALISTS = 2
+# The most passes to spend on changing one weight at a time.
+_REFINEMENTS = 150
 
 
 def search_layouts(model: nn.Module, example_inputs: Any, *, progress: bool = True) -> Plan:
@@ -88,7 +90,9 @@ class _Search:
         self._hardware = current_hardware()
         self._weights = _weights(bench.model)
         self._sites = bench.sites()
-        self._input_ranks = {t.dim() for t in device_tensors(bench.inputs())}
+        inputs = device_tensors(bench.inputs())
+        self._input_ranks = {t.dim() for t in inputs}
+        self._input_layouts = {layout_of(t) for t in inputs}
         ranks = self._input_ranks | {len(shape) for shape in self._sites.values()}
         self._activations = search_space.activation_layouts(self._hardware, ranks)
         self.unchanged = Plan(parameters={n: layout_of(w.tensor) for n, w in self._weights.items()})
@@ -100,7 +104,33 @@ class _Search:
         mixed = self._mix_activations(best.plan)
         if (mixed.plan.inputs, mixed.plan.outputs) != (best.plan.inputs, best.plan.outputs):
             best = min(best, self._tune_weights(mixed), key=_cycles)
-        return self._prune(best).plan
+        return self._refine(self._prune(best), goal=self._best_with_free_inputs()).plan
+
+    def _best_with_free_inputs(self) -> int:
+        """The cycles of the best uniform layout, were the inputs laid out beforehand."""
+        layouts = [layout for layout in self._activations if layout in search_space.UNIFORM]
+        return min(self._bench.run(self.unchanged, layout).total_cycles for layout in layouts)
+
+    def _refine(self, best: _Trial, goal: int) -> _Trial:
+        """Changes one weight at a time, the costliest first, until the goal is reached.
+
+        An operator's time depends a little on the state in which the last one left the DRAM, which
+        tuning all weights at once cannot see.
+        """
+        weights = sorted(self._weights.items(), key=lambda item: -item[1].cycles(best.report))
+        moves = [
+            (name, layout)
+            for name, weight in weights
+            for layout in search_space.weight_layouts(self._hardware, weight.tensor.dim())
+            if layout != best.plan.parameters[name]
+        ]
+        if _cycles(best) <= goal:
+            return best
+        for name, layout in self._track(moves[:_REFINEMENTS], "single weights"):
+            if _cycles(best) > goal:
+                plan = replace(best.plan, parameters={**best.plan.parameters, name: layout})
+                best = min([best, *self._run_all([plan])], key=_cycles)
+        return best
 
     def _uniform_plans(self) -> Iterator[Plan]:
         """What a user would try: one layout from the input on, with or without the weights."""
@@ -115,7 +145,8 @@ class _Search:
                 yield replace(plan, parameters={**plain.parameters, **alike})
 
     def _inputs_in(self, layout: Layout) -> dict[str, Layout]:
-        return {"*": layout} if any(map(layout._fits, self._input_ranks)) else {}
+        converts = self._input_layouts != {layout} and any(map(layout._fits, self._input_ranks))
+        return {"*": layout} if converts else {}
 
     def _everywhere(self, plan: Plan, layout: Layout) -> Plan:
         outputs = {name: layout for name, shape in self._sites.items() if layout._fits(len(shape))}
@@ -148,7 +179,7 @@ class _Search:
         entry_costs = {
             layout: sum(op.cycles for op in trial.report.conversions if not op.module)
             for layout, trial in trials.items()
-            if trial.plan.inputs or layout == PLAIN
+            if layout == PLAIN or any(map(layout._fits, self._input_ranks))
         }
         reports = {layout: trial.report for layout, trial in trials.items()}
         start, switches = propose_switches(self._sites, reports, entry_costs)

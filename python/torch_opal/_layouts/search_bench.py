@@ -12,9 +12,11 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from torch_opal import _device
+from torch_opal._layouts.layout import Layout
 from torch_opal._layouts.plan import Plan
 from torch_opal._layouts.plan_apply import apply_layouts, hookable_modules
-from torch_opal._layouts.plan_hooks import device_tensors
+from torch_opal._layouts.plan_hooks import InputHook, device_tensors
+from torch_opal._layouts.plan_rules import Rule
 from torch_opal._profile import profile
 from torch_opal._report import Report
 
@@ -36,9 +38,12 @@ class Bench:
         args, kwargs = tree_map_only(torch.Tensor, upload, self._inputs)
         return args, kwargs
 
-    def run(self, plan: Plan) -> Report:
+    def run(self, plan: Plan, input_layout: Layout | None = None) -> Report:
+        """The inputs that fit `input_layout` take it before the clock starts."""
         apply_layouts(self.model, plan)
         args, kwargs = self.inputs()
+        if input_layout is not None:
+            args, kwargs = InputHook([Rule("*", input_layout)], [])(self.model, args, kwargs)
         with _keeping_random_state(), torch.no_grad(), profile() as recording:
             self.model(*args, **kwargs)
         return recording.report
