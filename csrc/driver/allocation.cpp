@@ -67,6 +67,7 @@ void Allocator::exchange(Allocation& first, Allocation& second) {
   const std::scoped_lock guard(mutex_);
   memory_.exchange(first.address(), second.address());
   std::swap(first.placement_, second.placement_);
+  std::swap(first.skipped_, second.skipped_);
 }
 
 void Allocator::lay_out(Allocation& allocation, Placement placement) {

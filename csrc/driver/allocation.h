@@ -47,6 +47,10 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   /// Null for the plain layout.
   const Placement* placement() const { return placement_ ? &*placement_ : nullptr; }
 
+  /// Whether a timing-only run has left it without values.
+  bool skipped() const { return skipped_; }
+  void set_skipped(bool skipped) { skipped_ = skipped; }
+
  private:
   friend class Allocator;
   Allocation(Allocator& allocator, DeviceAddress address, std::int64_t logical_bytes,
@@ -56,6 +60,7 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   DeviceAddress address_;
   std::int64_t logical_bytes_;
   std::optional<Placement> placement_;
+  bool skipped_ = false;
 };
 
 /// Must outlive its allocations.

@@ -113,6 +113,7 @@ void Builder::emit(Command& command, std::span<const int> reads, int write) {
   const Engine own = engine_of(command.opcode);
   const std::uint32_t count = ++issued_[core_][index_of(own)];
   command.waits = {};
+  command.timing_only = skip_values_ ? 1 : 0;
   const auto wait_for = [&](const Counts& counts) {
     for (const Engine other : kAllEngines) {
       if (other == own) continue;

@@ -66,6 +66,8 @@ class Builder {
   /// The core that gets the commands from here on.
   void use_core(int core) { core_ = core; }
   int core() const { return core_; }
+  /// Whether the commands from here on are timing only.
+  void skip_values(bool skip) { skip_values_ = skip; }
 
   // A transfer's loops are the view's dimensions. Types are converted on the way.
   void load(const Tile& to, const View& from, const Indices* indices = nullptr);
@@ -105,6 +107,7 @@ class Builder {
   std::vector<Counts> issued_;
   std::array<std::int64_t, 2> used_bytes_{};
   int core_ = 0;
+  bool skip_values_ = false;
 };
 
 }  // namespace opal::driver

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "csrc/driver/nest.h"
+#include "csrc/driver/skipped_values.h"
 #include "csrc/driver/tile_plan.h"
 #include "csrc/driver/tiler.h"
 
@@ -49,6 +50,14 @@ void contract(Driver& driver, Contraction contraction, Access output,
     return;
   }
 
+  if (!(is_real(type) || type == ElementType::int8) ||
+      (contraction.depthwise && hardware.driver.depthwise == DepthwiseEngine::vector)) {
+    Nest nest(driver, extents, mask_of(summed));
+    nest.write({std::move(output), finish(sum(read(contraction.a) * read(contraction.b)))});
+    nest.run();
+    return;
+  }
+
   const LoopMask outputs = ~mask_of(summed);
   const Expr sums(Node{Node::Kind::product, domain_of(type)});
   Staging staging(driver);
@@ -77,10 +86,12 @@ void contract(Driver& driver, Contraction contraction, Access output,
     TileStream a(builder, "a", a_format, tile, a_format.buffers(tile, extents));
     TileStream b(builder, "b", b_format, tile, b_format.buffers(tile, extents));
     TileStream c(builder, "sums", c_format, tile, c_format.buffers(tile, extents));
-    epilogue.begin(builder, tile);
+    const bool computed = epilogue.begin(
+        builder, tile, has_values(contraction.a.view) && has_values(contraction.b.view));
     Box box{Dims(extents.size(), 0), tile};
     do {
       const Tile& c_tile = c.claim(box).tile;
+      builder.skip_values(!computed);
       bool accumulate = false;
       do {
         const Tile& a_tile = a.fetch(contraction.a, box);

@@ -29,6 +29,8 @@ struct Contraction {
   std::vector<LoopRole> roles;
   Dims extents;
   Access a, b;
+  /// It runs on the engine that `driver.depthwise` names.
+  bool depthwise = false;
 };
 
 constexpr bool is_summed(LoopRole role) { return role == LoopRole::k || role == LoopRole::tap; }
@@ -38,6 +40,7 @@ constexpr ElementType sum_type(ElementType type) {
   return is_real(type) ? ElementType::float32 : ElementType::int32;
 }
 
+/// Types that the array does not multiply go to the vector unit.
 void contract(Driver& driver, Contraction contraction, Access output,
               const std::function<Expr(const Expr& sums)>& finish);
 

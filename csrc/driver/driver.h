@@ -3,6 +3,7 @@
 // Callers hold sim::simulation_mutex() for everything here except allocator().
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -32,6 +33,10 @@ class Driver {
   /// hardware is invalid, the live allocations do not fit, or a profile or an operator is running.
   void configure(const Hardware& hardware);
 
+  /// False in a timing-only run; see skipped_values.h. Safe to read without the mutex.
+  bool keeps_values() const { return keeps_values_; }
+  void keep_values(bool keep) { keeps_values_ = keep; }
+
   Allocator& allocator() { return allocator_; }
   CommandQueue& queue() { return *queue_; }
   /// Tilings already chosen for this hardware, by a description of their problem.
@@ -39,7 +44,7 @@ class Driver {
   /// A zeroed, row-major buffer.
   Temporary temporary(ElementType type, Dims sizes);
 
-  /// Move physical bytes over the host link.
+  /// Move physical bytes over the host link. A span without a pointer is timed, and moves nothing.
   void write_memory(DeviceAddress address, std::span<const std::byte> bytes);
   void read_memory(DeviceAddress address, std::span<std::byte> bytes);
 
@@ -76,6 +81,7 @@ class Driver {
   std::unique_ptr<sim::Simulation> device_;
   std::unique_ptr<CommandQueue> queue_;
   double earlier_seconds_ = 0;
+  std::atomic<bool> keeps_values_ = true;
   std::map<Dims, Dims> tilings_;
 
   int open_profiles_ = 0;

@@ -199,6 +199,7 @@ constexpr Formula kFormulas[] = {  // NOLINT(modernize-avoid-c-arrays)
     {"hardswish_backward", 2, real, [](Args a) { return where(a[1] <= -3, 0, where(a[1] < 3, a[0] * (a[1] * (1.0 / 3) + 0.5), a[0])); }},
     {"silu_backward", 2, real, [](Args a) { const Expr s = sigmoid(a[1]); return a[0] * s * (a[1] * (1 - s) + 1); }},
     {"gelu_backward", 2, real, gelu_backward},
+    {"native_dropout_backward", 3, real, [](Args a) { return a[0] * where(a[1], a[2], 0); }},
     {"softplus_backward", 4, real, [](Args a) { const Expr z = a[1] * a[2]; return where(z > a[3], a[0], a[0] * sigmoid(z)); }},
 };
 // clang-format on

@@ -2,6 +2,7 @@
 
 #include "csrc/driver/descriptors.h"
 #include "csrc/driver/nest.h"
+#include "csrc/driver/skipped_values.h"
 
 namespace opal::driver {
 namespace {
@@ -33,7 +34,8 @@ void fill(Driver& driver, const View& to, Number value) {
 void upload(Driver& driver, const View& to, const std::byte* host) {
   if (to.numel() == 0) return;
   if (is_one_range(to)) {
-    driver.write_memory(start_of(to), {host, bytes_in(to)});
+    const bool kept = begin_write(driver, to, /*known=*/true);
+    driver.write_memory(start_of(to), {kept ? host : nullptr, bytes_in(to)});
     return;
   }
   const Temporary staged = driver.temporary(to.type, to.sizes);
@@ -43,6 +45,7 @@ void upload(Driver& driver, const View& to, const std::byte* host) {
 
 void download(Driver& driver, std::byte* host, const View& from) {
   if (from.numel() == 0) return;
+  if (!has_values(from)) refuse_skipped("read this tensor");
   if (is_one_range(from)) {
     driver.read_memory(start_of(from), {host, bytes_in(from)});
     return;

@@ -57,4 +57,60 @@ void batch_norm_training(Driver& driver, const View& out, const View& mean,
   nest.run();
 }
 
+void softmax_backward(Driver& driver, const View& input_gradient, const View& out_gradient,
+                      const View& out, int dim, bool logarithm) {
+  Nest nest(driver, out.sizes, out.rank() > 0 ? bit(dim) : 0);
+  const Expr g = nest.read(out_gradient);
+  const Expr y = nest.read(out);
+  nest.write(input_gradient, logarithm ? g - exp(y) * sum(g) : y * (g - sum(g * y)));
+  nest.run();
+}
+
+void normalize(Driver& driver, const View& out, const Normalization& norm, double epsilon,
+               bool centred) {
+  Nest nest(driver, out.sizes, norm.dims);
+  const std::int64_t count = nest.reduced_points();
+  const Expr x = nest.read(norm.input);
+  const Expr mean = centred ? sum(x) / std::max<std::int64_t>(count, 1) : 0;
+  const Expr deviation = x - mean;
+  const Expr inverse = rsqrt(sum(square(deviation)) / count + epsilon);
+  Expr y = deviation * inverse;
+  if (norm.weight) y = y * nest.read(*norm.weight);
+  nest.write(out, norm.bias ? y + nest.read(*norm.bias) : y);
+  if (norm.mean) nest.write(*norm.mean, mean);
+  if (norm.inverse_deviation) nest.write(*norm.inverse_deviation, inverse);
+  nest.run();
+}
+
+void normalize_backward(Driver& driver, const NormalizationGradients& gradients,
+                        const View& out_gradient, const Normalization& norm,
+                        std::optional<double> fixed_epsilon) {
+  Nest nest(driver, norm.input.sizes, norm.dims);
+  const Expr g = nest.read(out_gradient);
+  const Expr spread = nest.read(norm.inverse_deviation.value());
+  const Expr inverse = fixed_epsilon ? rsqrt(spread + *fixed_epsilon) : spread;
+  const Expr normal = (nest.read(norm.input) - nest.read(norm.mean.value())) * inverse;
+  const Expr weight = norm.weight ? nest.read(*norm.weight) : 1;
+  const Expr weight_gradient = sum(g * normal);
+  const Expr bias_gradient = sum(g);
+
+  // In batch norm one weight serves a whole row, so the two kinds of gradient share their sums.
+  const bool shared = gradients.shared_dims == norm.dims;
+  if (gradients.input) {
+    const std::int64_t count = nest.reduced_points();
+    const Expr scaled = g * weight;
+    nest.write(
+        *gradients.input,
+        fixed_epsilon ? g * (weight * inverse)
+        : shared
+            ? (g - bias_gradient / count - normal * (weight_gradient / count)) * (weight * inverse)
+            : (scaled - sum(scaled) / count - normal * (sum(scaled * normal) / count)) * inverse);
+  }
+  Nest columns(driver, norm.input.sizes, gradients.shared_dims);
+  if (gradients.weight) (shared ? nest : columns).write(*gradients.weight, weight_gradient);
+  if (gradients.bias) (shared ? nest : columns).write(*gradients.bias, bias_gradient);
+  nest.run();
+  columns.run();
+}
+
 }  // namespace opal::driver

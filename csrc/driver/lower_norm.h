@@ -24,4 +24,32 @@ void batch_norm_inference(Driver& driver, const View& out, const View& input,
 void batch_norm_training(Driver& driver, const View& out, const View& mean,
                          const View& inverse_deviation, const View& input, const BatchNorm& norm);
 
+void softmax_backward(Driver& driver, const View& input_gradient, const View& out_gradient,
+                      const View& out, int dim, bool logarithm);
+
+/// Layer, group and RMS normalisation. Every view broadcasts against the input.
+struct Normalization {
+  View input;
+  LoopMask dims;  ///< That the statistics are taken over.
+  OptionalView weight, bias;
+  /// Results of the forward pass, if it is to keep them.
+  OptionalView mean, inverse_deviation;
+};
+
+/// Without `centred`, no mean is subtracted.
+void normalize(Driver& driver, const View& out, const Normalization& norm, double epsilon,
+               bool centred);
+
+/// Those that are wanted.
+struct NormalizationGradients {
+  OptionalView input, weight, bias;
+  LoopMask shared_dims;  ///< Along which one weight serves.
+};
+
+/// With `fixed_epsilon`, the statistics are running ones that the input had no part in, and
+/// `inverse_deviation` holds the variance.
+void normalize_backward(Driver& driver, const NormalizationGradients& gradients,
+                        const View& out_gradient, const Normalization& norm,
+                        std::optional<double> fixed_epsilon = {});
+
 }  // namespace opal::driver

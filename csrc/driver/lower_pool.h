@@ -23,4 +23,13 @@ void average_pool(Driver& driver, const View& out, const View& input, const Wind
 /// The windows follow from the sizes, as in PyTorch.
 void adaptive_average_pool(Driver& driver, const View& out, const View& input, int spatial);
 
+// Each input gathers its gradient from the windows that cover it, so nothing is scattered, and a
+// timing-only run needs no indices.
+void max_pool_backward(Driver& driver, const View& input_gradient, const View& out_gradient,
+                       const View& indices, const Window& window);
+void average_pool_backward(Driver& driver, const View& input_gradient, const View& out_gradient,
+                           const Window& window, const Averaging& averaging);
+void adaptive_average_pool_backward(Driver& driver, const View& input_gradient,
+                                    const View& out_gradient, int spatial);
+
 }  // namespace opal::driver

@@ -46,4 +46,23 @@ Expr norm(const Expr& x, double p) {
   return power(sum(power(abs(x), p)), 1 / p);
 }
 
+void cumulate(Driver& driver, const View& out, const View& input, int dim, Combine combine) {
+  // A scan needs its whole row in the scratchpad, so a long row goes in pieces that carry on from
+  // the last result of the one before.
+  constexpr std::int64_t kMostBytesPerPoint = 128;
+  const std::int64_t piece = driver.hardware().scratchpad.bytes() / kMostBytesPerPoint;
+  for (std::int64_t start = 0; start < out.sizes[dim]; start += piece) {
+    const std::int64_t count = std::min(piece, out.sizes[dim] - start);
+    const View part = out.slice(dim, start, count);
+    Nest nest(driver, part.sizes, bit(dim));
+    Expr running = scan(combine, as_type(nest.read(input.slice(dim, start, count)), out.type), dim);
+    if (start > 0) {
+      const Expr carried = nest.read(out.slice(dim, start - 1, 1));
+      running = combine == Combine::sum ? running + carried : running * carried;
+    }
+    nest.write(part, running);
+    nest.run();
+  }
+}
+
 }  // namespace opal::driver

@@ -23,4 +23,7 @@ void variance(Driver& driver, const View& out, const View* mean, const View& inp
 /// The vector norm of order `p`.
 Expr norm(const Expr& x, double p);
 
+/// The running sum or product along `dim`, in the type of `out`.
+void cumulate(Driver& driver, const View& out, const View& input, int dim, Combine combine);
+
 }  // namespace opal::driver

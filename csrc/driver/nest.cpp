@@ -29,6 +29,9 @@ class NestTiler {
       widen_to_bursts();
     }
     const std::vector<int>& order = plan_.order();
+    for (const int loop : order) {
+      if (has(plan_.windows(), loop)) grow(loop);
+    }
     for (auto loop = order.rbegin(); loop != order.rend(); ++loop) grow(*loop);
     return tile_;
   }
@@ -38,7 +41,7 @@ class NestTiler {
   std::int64_t points(const Dims& tile) const {
     std::int64_t total = 1;
     for (int loop = 0; loop < std::ssize(tile); ++loop) {
-      if (!plan_.has_windows() || !has(reduced_, loop)) total *= tile[loop];
+      if (!has(plan_.windows(), loop)) total *= tile[loop];
     }
     return total;
   }
@@ -55,7 +58,8 @@ class NestTiler {
     if (!fits(tile_)) return false;
     const bool wide = widen_to_bursts();
     if (plan_.passes() == 0) return true;  // A scan, if anything, and that cannot be cut.
-    const bool read_once = plan_.passes() == 1 && !plan_.has_windows() && !plan_.writes_per_point();
+    const bool read_once =
+        plan_.passes() == 1 && (plan_.windows() & reduced_) == 0 && !plan_.writes_per_point();
     return wide && !(read_once && points(tile_) > target_);
   }
 
@@ -79,7 +83,9 @@ class NestTiler {
     const std::int64_t least = tile_[loop];
     if (least == extent) return;
     std::int64_t low = least;
-    std::int64_t high = std::clamp(least * target_ / points(tile_), least, extent);
+    std::int64_t high = has(plan_.windows(), loop)
+                            ? extent
+                            : std::clamp(least * target_ / points(tile_), least, extent);
     while (low < high) {
       tile_[loop] = (low + high + 1) / 2;
       if (fits(tile_)) {
@@ -116,7 +122,7 @@ Expr without_reductions(const Expr& expr) {
 }  // namespace
 
 Nest::Nest(Driver& driver, Dims extents, LoopMask reduced)
-    : driver_(driver), extents_(std::move(extents)), reduced_(reduced) {
+    : driver_(driver), staging_(driver), extents_(std::move(extents)), reduced_(reduced) {
   if (rank() > kMaxLoops) throw std::length_error("opal: an operator has more than 64 dimensions");
 }
 
@@ -130,6 +136,22 @@ std::int64_t Nest::reduced_points() const {
 
 void Nest::write(Output output) {
   if (output.access.view.numel() > 0) outputs_.push_back(std::move(output));
+}
+
+Expr Nest::gather(const View& view, const Subscripts& subscripts) {
+  auto [access, offset, typical_stride] = resolve(staging_, view, subscripts, /*written=*/false);
+  return Expr(Node{.kind = Node::Kind::read,
+                   .domain = domain_of(view.type),
+                   .sources = {offset},
+                   .access = std::move(access),
+                   .typical_stride = typical_stride});
+}
+
+void Nest::scatter(const View& view, const Subscripts& subscripts, const Expr& value,
+                   bool accumulate) {
+  const auto [access, offset, typical_stride] =
+      resolve(staging_, view, subscripts, /*written=*/true);
+  write({access, value, offset.defined() ? offset : 0, typical_stride, accumulate});
 }
 
 Expr Nest::position(LoopMask mask) const {
@@ -154,8 +176,8 @@ void Nest::run() {
   }
 
   const Hardware& hardware = driver_.hardware();
-  Staging staging(driver_);
-  TilePlan plan(driver_, staging, extents_, reduced_, /*product=*/0, std::move(outputs_));
+
+  TilePlan plan(driver_, staging_, extents_, reduced_, /*product=*/0, std::move(outputs_));
   const Dims tile = NestTiler(hardware, plan, extents_, reduced_).choose();
   std::vector<int> outer = plan.order();
   std::erase_if(outer, [&](int loop) { return has(reduced_, loop); });
@@ -171,7 +193,7 @@ void Nest::run() {
     } while (next_tile(box, outer, extents_, tile));
     builder.finish();
   }
-  staging.finish();
+  staging_.finish();
 }
 
 }  // namespace opal::driver

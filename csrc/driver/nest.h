@@ -9,6 +9,7 @@
 
 #include "csrc/driver/dataflow_graph.h"
 #include "csrc/driver/driver.h"
+#include "csrc/driver/subscripts.h"
 
 namespace opal::driver {
 
@@ -27,6 +28,10 @@ class Nest {
   }
   void write(Output output);
 
+  Expr gather(const View& view, const Subscripts& subscripts);
+  /// Where points meet at one element, the last wins, unless they `accumulate`.
+  void scatter(const View& view, const Subscripts& subscripts, const Expr& value, bool accumulate);
+
   /// The row-major position of a point among the loops of `mask`.
   Expr position(LoopMask mask) const;
 
@@ -34,6 +39,7 @@ class Nest {
 
  private:
   Driver& driver_;
+  Staging staging_;
   Dims extents_;
   LoopMask reduced_;
   std::vector<Output> outputs_;

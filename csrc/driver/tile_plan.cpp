@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "csrc/driver/skipped_values.h"
 #include "sim/spec/vector_timing.h"
 
 namespace opal::driver {
@@ -37,7 +38,8 @@ int loop_of(const Axis& axis) { return axis.loop >= 0 ? axis.loop : axis.window;
 
 TilePlan::TilePlan(Driver& driver, Staging& staging, const Dims& extents, LoopMask reduced,
                    LoopMask product, std::vector<Output> outputs)
-    : hardware_(driver.hardware()),
+    : driver_(driver),
+      hardware_(driver.hardware()),
       extents_(extents),
       reduced_(reduced),
       outputs_(with_buffers(std::move(outputs))),
@@ -112,7 +114,10 @@ void TilePlan::choose_format(std::size_t index) {
   if (kind == Kind::index || kind == Kind::product) return;
 
   ElementType type = kind == Kind::read ? slot.access.view.type : widest_type(step.node->domain);
-  slot.transferred = kind == Kind::read;
+  slot.transferred = kind == Kind::read || std::ranges::any_of(graph_.steps, [&](const Step& user) {
+                       return user.node->kind == Kind::read &&
+                              std::ranges::count(user.inputs, static_cast<int>(index)) > 0;
+                     });
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (std::ranges::count(graph_.outputs[i], static_cast<int>(index)) == 0) continue;
     slot.transferred = true;
@@ -170,7 +175,37 @@ void TilePlan::describe(Dims& key) const {
   }
 }
 
-void TilePlan::begin(Builder& builder, Dims tile) {
+void TilePlan::choose_computed_steps(bool product_has_values) {
+  const auto require_indices = [](bool known) {
+    if (!known) refuse_skipped("use this tensor as an index");
+  };
+  std::vector<bool> known(slots_.size());
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    const Step& step = graph_.steps[i];
+    known[i] = std::ranges::all_of(step.inputs, [&](int input) { return known[input]; });
+    if (step.node->kind == Kind::product) known[i] = product_has_values;
+    if (step.node->kind != Kind::read) continue;
+    require_indices(known[i]);
+    known[i] = has_values(slots_[i].access.view);
+    for (const int offset : step.inputs) slots_[offset].computed = true;
+  }
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    const auto [value, offset] = graph_.outputs[i];
+    const View& view = outputs_[i].access.view;
+    if (offset >= 0) {
+      require_indices(known[offset]);
+      slots_[offset].computed = true;
+    }
+    kept_.push_back(begin_write(driver_, view, known[value] && (offset < 0 || has_values(view))));
+    if (kept_.back()) slots_[value].computed = true;
+  }
+  for (std::size_t i = slots_.size(); i-- > 0;) {
+    for (const int input : graph_.steps[i].inputs) slots_[input].computed |= slots_[i].computed;
+  }
+}
+
+bool TilePlan::begin(Builder& builder, Dims tile, bool product_has_values) {
+  choose_computed_steps(product_has_values);
   builder_ = &builder;
   tile_ = std::move(tile);
   for (Slot& slot : slots_) {
@@ -178,6 +213,10 @@ void TilePlan::begin(Builder& builder, Dims tile) {
     slot.stream.emplace(builder, slot.access.view.allocation != nullptr ? "operand" : "result",
                         *slot.format, tile_, buffers(slot, tile_));
   }
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    if (graph_.steps[i].node->kind == Kind::product) return slots_[i].computed;
+  }
+  return false;
 }
 
 void TilePlan::compute(int index, const Tile& output, const Box& box, bool accumulate) {
@@ -195,6 +234,7 @@ void TilePlan::compute(int index, const Tile& output, const Box& box, bool accum
   if (scanned >= 0) order.push_back(scanned);
   VectorProgram program = step.program;
   program.accumulate = accumulate ? 1 : 0;
+  builder_->skip_values(!slots_[index].computed);
   builder_->vector(output, program, inputs, box.count, order);
 }
 
@@ -206,6 +246,7 @@ Tile TilePlan::evaluate(int index, const Box& box) {
   if (node.kind == Kind::index) {
     return Tile::counter(box.start[node.loop], node.loop, static_cast<int>(extents_.size()));
   }
+  builder_->skip_values(!slot.computed);
   if (node.kind == Kind::read && step.inputs.empty()) return slot.stream->fetch(slot.access, box);
 
   const auto [tile, fresh] = slot.stream->claim(box);
@@ -214,6 +255,7 @@ Tile TilePlan::evaluate(int index, const Box& box) {
     builder_->fill(tile, Dims(extents_.size(), 1), node.value);
   } else if (node.kind == Kind::read) {
     const Indices indices{evaluate(step.inputs[0], box), node.typical_stride};
+    builder_->skip_values(!slot.computed);
     builder_->load(tile, select(slot.access, box, step.loops), &indices);
   } else {
     compute(index, tile, box, /*accumulate=*/false);
@@ -231,12 +273,10 @@ void TilePlan::store(std::size_t index, const Box& box) {
     if (!has(loops, loop) && box.start[loop] != 0) return;
   }
   const View view = select(output.access, box, loops);
-  if (offset < 0) {
-    builder_->store(view, evaluate(value, box));
-    return;
-  }
-  const Indices indices{evaluate(offset, box), output.typical_stride};
-  builder_->store(view, evaluate(value, box), &indices, output.accumulate);
+  const Indices indices{offset >= 0 ? evaluate(offset, box) : Tile(), output.typical_stride};
+  const Tile tile = evaluate(value, box);
+  builder_->skip_values(!kept_[index]);
+  builder_->store(view, tile, offset >= 0 ? &indices : nullptr, output.accumulate);
 }
 
 void TilePlan::run(Box box, const Tile* product) {

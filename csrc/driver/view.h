@@ -38,6 +38,8 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
+inline View at_least_1d(const View& view) { return view.rank() == 0 ? view.unsqueeze(0) : view; }
+
 /// A view that owns its allocation, for intermediate results.
 struct Temporary {
   std::shared_ptr<Allocation> allocation;

@@ -116,6 +116,9 @@ void bind_hardware(py::module_& module) {
       "values"_a);
   module.def("configure", configure, "values"_a);
   module.def("current_hardware", [] { return to_dict(current_hardware()); });
+  module.def(
+      "keep_values", [](bool keep) { the_driver().keep_values(keep); }, "keep"_a);
+  module.def("keeps_values", [] { return the_driver().keeps_values(); });
   module.def("measure_dram", measure_dram, "values"_a, "addresses"_a, "outstanding"_a);
   module.def(
       "dram_banks",

@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "csrc/driver/skipped_values.h"
 #include "csrc/opaque/bindings.h"
 #include "csrc/opaque/layouts.h"
 #include "csrc/opaque/operand.h"
@@ -55,6 +56,7 @@ at::Tensor device_bytes(const at::Tensor& tensor) {
     Scope scope("opal::device_bytes", driver::RecordKind::transfer);
     scope.input(tensor);
     const driver::Allocation& allocation = allocation_of(tensor);
+    if (allocation.skipped()) driver::refuse_skipped("read this tensor's bytes");
     at::Tensor bytes = at::detail::empty_cpu({allocation.physical_bytes()}, at::kByte);
     scope.driver().read_memory(allocation.address(),
                                {static_cast<std::byte*>(bytes.mutable_data_ptr()), bytes.nbytes()});

@@ -1,5 +1,6 @@
 #include "csrc/opaque/boxed_call.h"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/native/Resize.h>
@@ -9,6 +10,7 @@
 #include <algorithm>
 
 #include "csrc/opaque/fallback.h"
+#include "csrc/opaque/generator.h"
 #include "csrc/opaque/layouts.h"
 #include "csrc/opaque/operand.h"
 #include "csrc/opaque/runtime.h"
@@ -96,7 +98,13 @@ class BoxedCall final : public Call {
   std::vector<std::optional<View>> tensors(std::string_view name) const override {
     std::vector<std::optional<View>> views;
     for (const c10::IValue& value : find(name).toListRef()) {
-      views.push_back(is_tensor(value) ? std::optional(view_of(value.toTensor())) : std::nullopt);
+      if (!is_tensor(value)) {
+        views.emplace_back();
+      } else if (name == "indices" && value.toTensor().is_cpu()) {  // As on every device.
+        views.emplace_back(view_of(uploaded_.emplace_back(value.toTensor().to(the_device()))));
+      } else {
+        views.emplace_back(view_of(value.toTensor()));
+      }
     }
     return views;
   }
@@ -139,6 +147,12 @@ class BoxedCall final : public Call {
 
   ElementType default_real_type() const override {
     return device_type(c10::get_default_dtype_as_scalartype());
+  }
+
+  std::int64_t random_key() const override {
+    at::Generator generator = host_generator(find("generator").toOptional<at::Generator>());
+    const std::scoped_lock lock(generator.mutex());
+    return static_cast<std::int64_t>(generator.get<at::CPUGeneratorImpl>()->random64());
   }
 
   View result(std::size_t index, const Result& wanted) override {
@@ -253,12 +267,14 @@ class BoxedCall final : public Call {
   const c10::OperatorHandle& op_;
   c10::ArrayRef<c10::IValue> values_;
   Scope& scope_;
+  mutable std::vector<at::Tensor> uploaded_;
 };
 
 }  // namespace
 
 Overload::Overload(const c10::FunctionSchema& schema, const NativeOperator& served_by)
-    : native(served_by), name(schema.name()) {
+    : native(served_by),
+      name(served_by.reported_as.empty() ? schema.name() : served_by.reported_as) {
   const std::vector<c10::Argument>& all = schema.arguments();
   for (const c10::Argument& argument : all) {
     if (!argument.is_out()) arguments.push_back({argument.name(), kind_of(argument.type())});

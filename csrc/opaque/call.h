@@ -52,6 +52,8 @@ class Call {
   /// By PyTorch's promotion rules.
   virtual ElementType promoted_type(std::span<const std::string_view> names) const = 0;
   virtual ElementType default_real_type() const = 0;
+  /// Draws a key for the vector unit's random numbers from the call's generator.
+  virtual std::int64_t random_key() const = 0;
 
   /// What an existing tensor that takes a result may overlap.
   enum class Overlap : std::uint8_t {
@@ -104,7 +106,7 @@ class Call {
 };
 
 struct NativeOperator {
-  std::string_view name;  ///< Without "aten::". Its in-place form comes with it.
+  std::string name;  ///< Without "aten::". Its in-place form comes with it.
   std::function<void(Call&)> kernel;
   /// It only moves elements, so it takes every dtype. Others fall back for those that the engines
   /// do not compute in.
@@ -113,6 +115,10 @@ struct NativeOperator {
   bool composite = false;
   /// Picks the overloads that it serves; all of them if empty.
   std::function<bool(std::span<const Argument>)> serves{};
+  /// The name that reports give it, if PyTorch's own would mislead.
+  std::string_view reported_as{};
+  /// For an operator that PyTorch lacks: its signature. It is then defined as "opal::NAME".
+  std::string_view schema{};
 };
 
 /// The files in ops/ each add a family of operators with a static object of this type.

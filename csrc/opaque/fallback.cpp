@@ -232,9 +232,4 @@ TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, library) { refuse_all(library); }
 TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, library) { refuse_all(library); }
 TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, library) { refuse_all(library); }
 
-// PyTorch's generic kernel for this picks a backend by device, and knows of none for this one.
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
-  library.impl("convolution_backward", unimplemented());
-}
-
 }  // namespace opal::opaque

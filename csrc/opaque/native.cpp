@@ -30,6 +30,11 @@ class NativeKernel final : public c10::OperatorKernel {
   Overload overload_;
 };
 
+torch::CppFunction kernel_for(Overload overload) {
+  return torch::CppFunction::makeFromBoxedFunctor(
+      std::make_unique<NativeKernel>(std::move(overload)));
+}
+
 void compose_if_differentiated(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                                torch::jit::Stack* stack) {
   const auto differentiated = [](const c10::IValue& value) {
@@ -56,6 +61,8 @@ bool returns_tensors(const c10::FunctionSchema& schema) {
 
 std::vector<std::string> register_native_operators() {
   // Leaked, since a library takes its kernels along when it goes.
+  static auto* const own =
+      new torch::Library(torch::Library::FRAGMENT, "opal", std::nullopt, __FILE__, __LINE__);
   static auto* const device = new torch::Library(torch::Library::IMPL, "aten",
                                                  c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
   static auto* const autograd = new torch::Library(
@@ -63,8 +70,16 @@ std::vector<std::string> register_native_operators() {
 
   std::multimap<std::string, const NativeOperator*> by_name;
   for (const NativeOperator& native : NativeOperators::all()) {
-    by_name.emplace("aten::" + std::string(native.name), &native);
-    by_name.emplace("aten::" + std::string(native.name) + "_", &native);
+    if (!native.schema.empty()) {
+      const c10::FunctionSchema schema =
+          torch::schema(("opal::" + native.name + std::string(native.schema)).c_str());
+      own->def(c10::FunctionSchema(schema));
+      own->impl(schema.name().c_str(),
+                torch::dispatch(c10::DispatchKey::PrivateUse1, kernel_for({schema, native})));
+      continue;
+    }
+    by_name.emplace("aten::" + native.name, &native);
+    by_name.emplace("aten::" + native.name + "_", &native);
   }
   std::set<std::string> registered;
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
@@ -80,8 +95,7 @@ std::vector<std::string> register_native_operators() {
         continue;
       }
       const std::string full = c10::toString(name);
-      device->impl(full.c_str(), torch::CppFunction::makeFromBoxedFunctor(
-                                     std::make_unique<NativeKernel>(std::move(overload))));
+      device->impl(full.c_str(), kernel_for(std::move(overload)));
       if (composed) {
         autograd->impl(full.c_str(),
                        torch::CppFunction::makeFromBoxedFunction<compose_if_differentiated>());

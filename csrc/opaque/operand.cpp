@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <string>
 
+#include "csrc/opaque/runtime.h"
 #include "csrc/opaque/tensor_impl.h"
 
 namespace opal::opaque {
@@ -15,6 +16,15 @@ constexpr c10::DispatchKeySet kDeviceKeys(c10::DispatchKey::PrivateUse1);
 /// In the order of ElementType.
 constexpr std::array kDtypes{at::kBool, at::kByte, at::kChar,     at::kShort, at::kInt,
                              at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
+
+/// In a timing-only run, real values are skipped from the start.
+at::Tensor fresh(at::TensorBase made) {
+  at::Tensor tensor = make_opaque(std::move(made));
+  if (!the_driver().keeps_values() && tensor.is_floating_point()) {
+    handle_of(tensor).location().allocation->set_skipped(true);
+  }
+  return tensor;
+}
 
 }  // namespace
 
@@ -63,13 +73,12 @@ driver::TensorDescription describe(const at::Tensor& tensor) {
 }
 
 at::Tensor empty_on_device(at::IntArrayRef sizes, at::ScalarType dtype, at::MemoryFormat format) {
-  return make_opaque(
-      at::detail::empty_generic(sizes, storage_allocator(), kDeviceKeys, dtype, format));
+  return fresh(at::detail::empty_generic(sizes, storage_allocator(), kDeviceKeys, dtype, format));
 }
 
 at::Tensor empty_strided_on_device(at::IntArrayRef sizes, at::IntArrayRef strides,
                                    at::ScalarType dtype) {
-  return make_opaque(
+  return fresh(
       at::detail::empty_strided_generic(sizes, strides, storage_allocator(), kDeviceKeys, dtype));
 }
 

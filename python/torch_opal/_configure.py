@@ -13,11 +13,13 @@ Fallback = Literal["warn", "allow", "error"]
 @dataclass(frozen=True)
 class _Settings:
     hardware: Hardware
+    values: bool
     fallback: str
 
     def apply(self) -> None:
         if self.hardware != current_hardware():
             _C.configure(dict(self.hardware))
+        _C.keep_values(self.values)
         _C.set_fallback(self.fallback)
 
 
@@ -36,16 +38,19 @@ class Configuration:
         self._earlier.apply()
 
     def __repr__(self) -> str:
-        return f"configure({self._settings.hardware!r}, fallback={self._settings.fallback!r})"
+        hardware, values, fallback = vars(self._settings).values()
+        return f"configure({hardware!r}, values={values}, fallback={fallback!r})"
 
 
 def configure(
-    hw: Hardware | StrPath | None = None, *, fallback: Fallback = "warn"
+    hw: Hardware | StrPath | None = None, *, values: bool = True, fallback: Fallback = "warn"
 ) -> Configuration:
     """Sets up the device from now on, or for a `with` block. Live tensors keep their values.
 
     Args:
         hw: A `Hardware`, a preset's name or a TOML file. Without it, the hardware stays.
+        values: False makes runs timing only. They take the same cycles, but floating-point
+            tensors get no values and no host memory, and nor do integers derived from them.
         fallback: What an operator does that the device lacks. "warn" and "allow" run it on the
             CPU, the first with one warning per operator; "error" raises.
     """
@@ -53,8 +58,10 @@ def configure(
         raise ValueError(
             f"opal: fallback must be one of {', '.join(get_args(Fallback))}, not {fallback!r}"
         )
-    earlier = _Settings(current_hardware(), _C.fallback_policy())
-    settings = _Settings(earlier.hardware if hw is None else as_hardware(hw), fallback)
+    if not isinstance(values, bool):
+        raise ValueError(f"opal: values must be True or False, not {values!r}")
+    earlier = _Settings(current_hardware(), _C.keeps_values(), _C.fallback_policy())
+    settings = _Settings(earlier.hardware if hw is None else as_hardware(hw), values, fallback)
     settings.apply()
     return Configuration(settings, earlier)
 

@@ -1,5 +1,6 @@
-// Convolutions.
+// Convolutions: ordinary, transposed and int8, and their gradients.
 #include "csrc/driver/lower_conv.h"
+#include "csrc/driver/lower_reduce.h"
 #include "csrc/opaque/ops/windows.h"
 
 namespace opal::opaque {
@@ -15,34 +16,116 @@ std::span<const View> memory_format(const View& input, const View& weight) {
   return {};
 }
 
-driver::Epilogue add_bias(const Call& call, const View& out) {
-  if (!call.has("bias")) return {};
-  View bias = call.tensor("bias");
-  call.validate(bias.sizes == Dims{out.sizes[1]} && bias.type == out.type);
-  while (bias.rank() < out.rank() - 1) bias = bias.unsqueeze(1);
-  return [bias](const Expr& sums, const auto& read) { return sums + read(bias); };
-}
+/// The arguments that all of them share.
+struct Convolution {
+  explicit Convolution(const Call& call)
+      : input(call.tensor("input")),
+        weight(call.tensor("weight")),
+        groups(call.integer("groups")),
+        transposed(call.flag("transposed")) {
+    call.validate(input.rank() >= 3 && input.rank() <= 5 && weight.rank() == input.rank() &&
+                  weight.type == input.type && input.type != ElementType::boolean && groups > 0 &&
+                  weight.numel() > 0 && weight.sizes[0] % groups == 0 &&
+                  input.sizes[1] == (transposed ? weight.sizes[0] : weight.sizes[1] * groups));
+    window = window_of(call, {weight.sizes.begin() + 2, weight.sizes.end()});
+    sizes = transposed ? spread_sizes(call) : slid_sizes(call, input, window);
+    sizes[1] = transposed ? weight.sizes[1] * groups : weight.sizes[0];
+  }
+
+  Dims spread_sizes(const Call& call) const {
+    const Dims extra = call.integers("output_padding", window.rank());
+    Dims spread = input.sizes;
+    for (int dim = 0; dim < window.rank(); ++dim) {
+      std::int64_t& size = spread[2 + dim];
+      call.validate(size > 0 && extra[dim] >= 0 &&
+                    extra[dim] < std::max(window.stride[dim], window.dilation[dim]));
+      size = (size - 1) * window.stride[dim] - 2 * window.padding[dim] +
+             (window.size[dim] - 1) * window.dilation[dim] + extra[dim] + 1;
+      call.validate(size > 0);
+    }
+    return spread;
+  }
+
+  /// A vector over the output's channels, shaped to broadcast against it.
+  std::optional<View> per_channel(const Call& call, std::string_view name, ElementType type) const {
+    std::optional<View> view = call.optional_tensor(name);
+    if (view) call.validate(view->sizes == Dims{sizes[1]} && view->type == type);
+    while (view && view->rank() < input.rank() - 1) view = view->unsqueeze(1);
+    return view;
+  }
+
+  View input, weight;
+  std::int64_t groups;
+  bool transposed;
+  driver::Window window;
+  Dims sizes;  ///< Of the output.
+};
 
 void convolution(Call& call) {
-  const View input = call.tensor("input");
-  const View weight = call.tensor("weight");
-  const std::int64_t groups = call.integer("groups");
-  if (call.flag("transposed")) call.fall_back("the device has no transposed convolution");
-  call.validate(input.rank() >= 3 && input.rank() <= 5 && weight.rank() == input.rank() &&
-                weight.type == input.type && groups > 0 && weight.numel() > 0 &&
-                weight.sizes[0] % groups == 0 && weight.sizes[1] * groups == input.sizes[1]);
-  if (!is_real(input.type)) call.fall_back("the array multiplies no integers but int8 into int32");
+  const Convolution conv(call);
+  const std::optional<View> bias = conv.per_channel(call, "bias", conv.input.type);
+  const View out =
+      call.result(0, {conv.sizes, conv.input.type, memory_format(conv.input, conv.weight)});
+  (conv.transposed ? driver::transposed_convolution : driver::convolution)(
+      call.driver(), out, conv.input, conv.weight, conv.window, conv.groups,
+      [&](const Expr& sums, const auto& read) { return bias ? sums + read(*bias) : sums; });
+}
 
-  const driver::Window window = window_of(call, {weight.sizes.begin() + 2, weight.sizes.end()});
-  Dims sizes = slid_sizes(call, input, window);
-  sizes[1] = weight.sizes[0];
-  const View out = call.result(0, {sizes, input.type, memory_format(input, weight)});
-  driver::convolution(call.driver(), out, input, weight, window, groups, add_bias(call, out));
+void int8_convolution(Call& call) {
+  const Convolution conv(call);
+  call.validate(conv.input.type == ElementType::int8);
+  const std::optional<View> bias = conv.per_channel(call, "bias", ElementType::int32);
+  const std::optional<View> scales = conv.per_channel(call, "scales", ElementType::float32);
+  const bool requantised = scales || call.has("scale");
+  const View out = call.result(0, {conv.sizes, requantised ? ElementType::int8 : ElementType::int32,
+                                   memory_format(conv.input, conv.weight)});
+  driver::convolution(call.driver(), out, conv.input, conv.weight, conv.window, conv.groups,
+                      [&](const Expr& sums, const auto& read) {
+                        Expr total = bias ? sums + read(*bias) : sums;
+                        if (!requantised) return total;
+                        const Expr scaled =
+                            total * (scales ? read(*scales) : Expr(call.real("scale")));
+                        return clamp(apply(VectorOp::round, scaled), -128, 127);
+                      });
+}
+
+void convolution_backward(Call& call) {
+  const Convolution conv(call);
+  const auto& [input, weight, groups, transposed, window, sizes] = conv;
+  const View gradient = call.tensor("grad_output");
+  const Dims wanted = call.integers("output_mask", 3);
+  call.validate(gradient.sizes == sizes && gradient.type == input.type);
+  driver::Driver& driver = call.driver();
+  if (wanted[0] != 0) {
+    const View out = call.result(0, {.sizes = input.sizes,
+                                     .type = input.type,
+                                     .like = memory_format(input, weight),
+                                     .heir_of = &input});
+    (transposed ? driver::convolution : driver::transposed_convolution)(driver, out, gradient,
+                                                                        weight, window, groups, {});
+  }
+  if (wanted[1] != 0) {
+    const View out = call.result(
+        1, {.sizes = weight.sizes, .type = weight.type, .like = {&weight, 1}, .heir_of = &weight});
+    driver::convolution_weight_gradient(driver, out, transposed ? gradient : input,
+                                        transposed ? input : gradient, window, groups);
+  }
+  if (wanted[2] != 0) {
+    View out = call.result(2, {{sizes[1]}, input.type});
+    while (out.rank() < input.rank() - 1) out = out.unsqueeze(1);
+    driver::reduce(driver, out, gradient, ~driver::bit(1),
+                   [](const Expr& x, std::int64_t /*count*/) { return sum(x); });
+  }
 }
 
 const NativeOperators kOperators({
     {"convolution", convolution},
     {"_convolution", convolution},
+    {"convolution_backward", convolution_backward},
+    {.name = "int8_conv2d",
+     .kernel = int8_convolution,
+     .schema = "(Tensor input, Tensor weight, Tensor? bias, int[2] stride, int[2] padding, "
+               "int[2] dilation, int groups, Tensor? scales, float? scale) -> Tensor"},
 });
 
 }  // namespace

@@ -120,7 +120,7 @@ std::vector<NativeOperator> operators() {
       return count(Kind::other) == 0 &&
              std::cmp_equal(count(Kind::tensor) + count(Kind::number), formula.arity);
     };
-    all.push_back({.name = formula.name,
+    all.push_back({.name = std::string(formula.name),
                    .kernel = [&formula](Call& call) { elementwise(call, formula); },
                    .serves = serves});
   }

@@ -31,13 +31,18 @@ void max_pool(Call& call) {
   driver::max_pool(call.driver(), out, with_indices ? &indices : nullptr, input, window);
 }
 
+driver::Averaging averaging_of(const Call& call, const View& input) {
+  driver::Averaging averaging{call.flag("count_include_pad")};
+  if (call.has("divisor_override")) averaging.divisor = call.integer("divisor_override");
+  call.validate(is_real(input.type) && averaging.divisor != 0);
+  return averaging;
+}
+
 template <int spatial>
 void average_pool(Call& call) {
   const View input = pooled_input(call, spatial);
   const driver::Window window = pooling_window(call, spatial);
-  driver::Averaging averaging{call.flag("count_include_pad")};
-  if (call.has("divisor_override")) averaging.divisor = call.integer("divisor_override");
-  call.validate(is_real(input.type) && averaging.divisor != 0);
+  const driver::Averaging averaging = averaging_of(call, input);
   const View out = call.result(0, {slid_sizes(call, input, window), input.type, {&input, 1}});
   driver::average_pool(call.driver(), out, input, window, averaging);
 }
@@ -54,6 +59,34 @@ void adaptive_average_pool(Call& call) {
   driver::adaptive_average_pool(call.driver(), out, input, spatial);
 }
 
+template <int spatial>
+void pool_backward(Call& call) {
+  const View input = pooled_input(call, spatial);
+  const View gradient = call.tensor("grad_output");
+  const driver::Window window = pooling_window(call, spatial);
+  const std::optional<View> indices = call.optional_tensor("indices");
+  const driver::Averaging averaging = averaging_of(call, input);
+  call.validate(gradient.sizes == slid_sizes(call, input, window) &&
+                (!indices || indices->sizes == gradient.sizes));
+  const View out = call.result(0, {input.sizes, input.type, {&input, 1}});
+  if (indices) {
+    driver::max_pool_backward(call.driver(), out, gradient, *indices, window);
+  } else {
+    driver::average_pool_backward(call.driver(), out, gradient, window, averaging);
+  }
+}
+
+template <int spatial>
+void adaptive_average_pool_backward(Call& call) {
+  const View input = pooled_input(call, spatial);
+  const View gradient = call.tensor("grad_output");
+  call.validate(
+      gradient.rank() == input.rank() && gradient.numel() > 0 && is_real(input.type) &&
+      std::equal(input.sizes.begin(), input.sizes.end() - spatial, gradient.sizes.begin()));
+  const View out = call.result(0, {input.sizes, input.type, {&input, 1}});
+  driver::adaptive_average_pool_backward(call.driver(), out, gradient, spatial);
+}
+
 const NativeOperators kOperators({
     // PyTorch's own forms of these also write the indices, which only a gradient needs.
     {.name = "max_pool1d", .kernel = max_pool<1, false>, .composite = true},
@@ -65,6 +98,12 @@ const NativeOperators kOperators({
     {"avg_pool3d", average_pool<3>},
     {"_adaptive_avg_pool2d", adaptive_average_pool<2>},
     {"_adaptive_avg_pool3d", adaptive_average_pool<3>},
+    {"max_pool2d_with_indices_backward", pool_backward<2>},
+    {"max_pool3d_with_indices_backward", pool_backward<3>},
+    {"avg_pool2d_backward", pool_backward<2>},
+    {"avg_pool3d_backward", pool_backward<3>},
+    {"_adaptive_avg_pool2d_backward", adaptive_average_pool_backward<2>},
+    {"_adaptive_avg_pool3d_backward", adaptive_average_pool_backward<3>},
 });
 
 }  // namespace

@@ -14,12 +14,13 @@ struct Product {
   int left_rank;
   std::string_view right;
   int right_rank;
+  bool widens = false;  ///< int8 operands give int32 sums.
 
   void operator()(Call& call) const {
     View a = call.tensor(left);
     View b = call.tensor(right);
     call.validate(a.rank() == left_rank && b.rank() == right_rank && a.type == b.type);
-    if (!is_real(a.type)) call.fall_back("the array multiplies no integers but int8 into int32");
+    call.validate(widens ? a.type == ElementType::int8 : a.type != ElementType::boolean);
     if (call.has("out_dtype")) call.fall_back("the device's kernel takes no out_dtype");
     if (left_rank == 1) a = a.unsqueeze(0);
     if (right_rank == 1) b = b.unsqueeze(1);
@@ -40,12 +41,14 @@ struct Product {
       call.validate(addend.type == a.type && driver::broadcast_into(widened, addend.sizes) &&
                     widened == sizes);
       // With beta = 0 the addend is not read, so its NaNs do not spread.
-      epilogue = [alpha = call.real("alpha"), beta = call.real("beta"),
+      epilogue = [alpha = call.number("alpha").as(a.type), beta = call.number("beta").as(a.type),
                   matrix = as_matrix(addend.expand(sizes))](const Expr& sums, const auto& read) {
-        return beta == 0 ? sums * alpha : sums * alpha + read(matrix) * beta;
+        return beta.real() == 0 ? sums * alpha : sums * alpha + read(matrix) * beta;
       };
     }
-    driver::matmul(call.driver(), as_matrix(call.result(0, {sizes, a.type})), a, b, epilogue);
+    driver::matmul(call.driver(),
+                   as_matrix(call.result(0, {sizes, widens ? ElementType::int32 : a.type})), a, b,
+                   epilogue);
   }
 };
 
@@ -55,6 +58,7 @@ const NativeOperators kOperators({
     {"mv", Product{"self", 2, "vec", 1}},
     {"addmv", Product{"mat", 2, "vec", 1}},
     {"mm", Product{"self", 2, "mat2", 2}},
+    {"_int_mm", Product{"self", 2, "mat2", 2, /*widens=*/true}},
     {"addmm", Product{"mat1", 2, "mat2", 2}},
     {"bmm", Product{"self", 3, "mat2", 3}},
     {"baddbmm", Product{"batch1", 3, "batch2", 3}},

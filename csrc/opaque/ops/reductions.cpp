@@ -120,6 +120,16 @@ void norm(Call& call) {
                 [&](const Expr& x, std::int64_t /*count*/) { return driver::norm(x, order); });
 }
 
+template <Combine combine>
+void cumulate(Call& call) {
+  const View input = call.tensor("self");
+  const int dim = call.dim("dim", input.rank());
+  const ElementType type =
+      call.requested_type().value_or(is_real(input.type) ? input.type : ElementType::int64);
+  const View out = call.result(0, {input.sizes, type});
+  driver::cumulate(call.driver(), at_least_1d(out), at_least_1d(input), dim, combine);
+}
+
 const NativeOperators kOperators({
     {"sum", [](Call& call) { accumulate(call, Combine::sum); }},
     {"nansum", [](Call& call) { accumulate(call, Combine::sum, /*skip_nan=*/true); }},
@@ -140,6 +150,8 @@ const NativeOperators kOperators({
     {"std_mean", variance<true, true>},
     {"linalg_vector_norm", norm},
     {"norm", norm},
+    {"cumsum", cumulate<Combine::sum>},
+    {"cumprod", cumulate<Combine::product>},
 });
 
 }  // namespace
