@@ -19,6 +19,7 @@ from torch_opal._layouts.plan import Plan
 from torch_opal._layouts.plan_apply import apply_layouts
 from torch_opal._layouts.search import search_layouts
 from torch_opal._layouts.tensors import device_bytes, layout_of, relayout_, to_layout
+from torch_opal._operators.int8 import int8_conv2d
 from torch_opal._profile import profile
 from torch_opal._report import Report
 from torch_opal._version import __version__
@@ -34,6 +35,7 @@ __all__ = [
     "apply_layouts",
     "configure",
     "device_bytes",
+    "int8_conv2d",
     "is_opaque",
     "layout_of",
     "measure_dram",

@@ -1,0 +1,14 @@
+"""Operators that are written in Python, in terms of the native ones.
+
+A report shows the native operators that they consist of.
+"""
+
+import torch
+
+from torch_opal._operators import decomposed, transformer
+
+COMPOSED = {**decomposed.kernels(), **transformer.KERNELS}
+
+_library = torch.library.Library("aten", "IMPL", "PrivateUse1")
+for _name, _kernel in COMPOSED.items():
+    _library.impl(_name, _kernel)
