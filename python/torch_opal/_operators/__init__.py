@@ -5,9 +5,9 @@ A report shows the native operators that they consist of.
 
 import torch
 
-from torch_opal._operators import decomposed, transformer
+from torch_opal._operators import decomposed, optimizers, sampling, transformer
 
-COMPOSED = {**decomposed.kernels(), **transformer.KERNELS}
+COMPOSED = decomposed.kernels() | optimizers.KERNELS | sampling.KERNELS | transformer.KERNELS
 
 _library = torch.library.Library("aten", "IMPL", "PrivateUse1")
 for _name, _kernel in COMPOSED.items():
