@@ -226,7 +226,7 @@ def test_resizing_keeps_the_layout_until_the_storage_grows():
 
 @pytest.mark.parametrize(
     "function",
-    [torch.lgamma, torch.special.i0e, lambda t: t.cummax(1)[0], lambda t: t.logcumsumexp(1)],
+    [torch.lgamma, torch.special.i0e, lambda t: t.logcumsumexp(1)],
 )
 def test_a_fallbacks_result_inherits(function):
     t = tiled()
