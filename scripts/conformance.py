@@ -22,6 +22,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 import torch_opal as opal
 
 EXCEPTIONS = Path(__file__).with_name("conformance_exceptions.toml")
+MATCHES = ("native", "fallback", "random")
 REQUIRED_SHARE = 0.97
 SECONDS_PER_OPERATOR = 300
 
@@ -105,15 +106,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         if status == "failed" and name in listed:
             status, detail = "listed", listed[name]
         counts[status] += 1
-        if status not in ("native", "fallback") or (status == "fallback" and options.fallbacks):
+        if status != "native" and (status not in MATCHES or options.fallbacks):
             print(f"{status:9}{name}: {detail}", flush=True)
 
-    matched = counts["native"] + counts["fallback"]
+    matched = sum(counts[status] for status in MATCHES)
     tested = counts.total() - counts["untested"]
     share = matched / max(tested, 1)
     print(
         f"{matched} of {tested} operators match the CPU in {options.dtype} ({share:.1%}), "
-        f"{counts['native']} with no fallback; {counts['listed']} listed exceptions, "
+        f"{counts['native']} with no fallback, {counts['random']} given its random numbers; "
+        f"{counts['listed']} listed exceptions, "
         f"{counts['failed']} unlisted failures, {counts['crashed']} crashes"
     )
     too_few = not tested or (not options.operators and share < REQUIRED_SHARE)

@@ -2,10 +2,12 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch.testing._internal.opinfo.core import OpInfo, SampleInput
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import torch_opal as opal
@@ -26,7 +28,7 @@ HOST_ARGUMENTS = {"tensor_split": {1}}
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Literal["native", "fallback", "failed", "crashed", "untested"]
+    status: Literal["native", "fallback", "random", "failed", "crashed", "untested"]
     detail: str = ""
 
 
@@ -65,6 +67,40 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
+class CpuDraws(TorchDispatchMode):
+    """Overwrites what the device draws with what the CPU draws, once shapes and dtypes agree.
+
+    Everything that is computed from random numbers can then be compared as usual.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.used = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.Tag.nondeterministic_seeded not in func.tags:
+            return func(*args, **kwargs)
+        cpu_args, cpu_kwargs = tree_map(self._on_cpu, (args, kwargs))
+        state = torch.get_rng_state()
+        expected = func(*cpu_args, **cpu_kwargs)
+        drew = not torch.equal(torch.get_rng_state(), state)
+        result = func(*args, **kwargs)
+        if drew:  # Attention has the tag even without dropout.
+            self.used = True
+            for own, theirs in zip(tensors_in(result), tensors_in(expected), strict=True):
+                if (own.shape, own.dtype) != (theirs.shape, theirs.dtype):
+                    raise AssertionError(f"{func} draws {own.dtype} of shape {list(own.shape)}")
+                own.copy_(theirs)
+        return result
+
+    @staticmethod
+    def _on_cpu(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.to("cpu", copy=True)
+        return torch.device("cpu") if isinstance(value, torch.device) else value
+
+
 def gradients(result: Any, operands: Any) -> tuple[torch.Tensor | None, ...]:
     outputs = [t for t in tensors_in(result) if t.requires_grad]
     inputs = [t for t in tensors_in(operands) if t.requires_grad]
@@ -99,11 +135,30 @@ def evaluate(op: OpInfo, sample: SampleInput, device: str) -> dict[str, Any]:
     }
 
 
+def compare(
+    op: OpInfo, sample: SampleInput, actual: Any, expected: Any, tolerance: float | None
+) -> bool:
+    """Raise unless the two agree. True if they agree only when given the same random numbers."""
+    assert_close = partial(torch.testing.assert_close, equal_nan=True, check_device=False)
+    try:
+        assert_close(actual, expected, rtol=tolerance, atol=tolerance)
+    except AssertionError:
+        with CpuDraws() as draws:
+            served = evaluate(op, sample, "opal")
+        if not draws.used:
+            raise
+        assert_close(served, expected, rtol=tolerance, atol=tolerance)
+        assert_close(evaluate(op, sample, "opal"), actual, rtol=0, atol=0)
+        return True
+    return False
+
+
 def check(op: OpInfo, dtype: torch.dtype, backward: bool, limit: int | None) -> Outcome:
     """Run up to `limit` samples, and stop at the first that differs."""
     torch.manual_seed(0)
     tolerance = TOLERANCES.get(dtype)
     compared = 0
+    random = False
     fallbacks: set[str] = set()
     for sample in itertools.islice(op.sample_inputs("cpu", dtype, requires_grad=backward), limit):
         try:
@@ -113,9 +168,7 @@ def check(op: OpInfo, dtype: torch.dtype, backward: bool, limit: int | None) -> 
         try:
             with opal.profile() as prof:
                 actual = evaluate(op, sample, "opal")
-            torch.testing.assert_close(
-                actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, check_device=False
-            )
+            random |= compare(op, sample, actual, expected, tolerance)
         except Exception as error:
             message = " ".join(str(error).split())[:300]
             return Outcome("failed", f"{type(error).__name__}: {message} {sample.summary()[:300]}")
@@ -123,4 +176,6 @@ def check(op: OpInfo, dtype: torch.dtype, backward: bool, limit: int | None) -> 
         fallbacks.update(record.name for record in prof.report.fallbacks)
     if not compared:
         return Outcome("untested", "the CPU runs none of its samples")
+    if random:
+        return Outcome("random", "matches when it is given the CPU's random numbers")
     return Outcome("fallback", " ".join(sorted(fallbacks))) if fallbacks else Outcome("native")

@@ -68,3 +68,20 @@ def test_operands_keep_their_geometry_and_aliasing(conformance):
     assert (view.stride(), view.storage_offset()) == ((4, 2), 4)
     base.neg_()
     assert torch.equal(view.cpu(), -host[1:, ::2])
+
+
+def test_random_operators_are_counted_apart(conformance, capsys):
+    assert conformance.main(["neg", "randn", "nn.functional.dropout2d", "--samples", "4"]) == 0
+    assert "1 with no fallback, 2 given its random numbers" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [lambda x: x.bernoulli() * 2, lambda x: x.bernoulli().int(), lambda x: (x / 2).bernoulli()],
+    ids=["value", "dtype", "chance"],
+)
+def test_a_fault_beside_random_numbers_still_fails(conformance, monkeypatch, capsys, fault):
+    (op,) = (op for op in conformance.op_db if op.full_name == "bernoulli")
+    monkeypatch.setattr(op, "op", lambda x: fault(x) if x.is_opal else x.bernoulli())
+    assert conformance.main(["bernoulli"]) == 1
+    assert "failed   bernoulli" in capsys.readouterr().out
