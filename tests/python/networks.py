@@ -29,6 +29,7 @@ LANGUAGE_MODELS = {
     "llama": (transformers.AutoModelForCausalLM, DECODER),
     "qwen2": (transformers.AutoModelForCausalLM, DECODER),
     "mistral": (transformers.AutoModelForCausalLM, {**DECODER, "sliding_window": 5}),
+    "mixtral": (transformers.AutoModelForCausalLM, {**DECODER, "num_local_experts": 4}),
     "t5": (
         transformers.AutoModelForSeq2SeqLM,
         {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "decoder_start_token_id": 0},

@@ -1,4 +1,4 @@
-"""Sorting and sampling on the device."""
+"""Sorting, counting and sampling on the device."""
 
 import pytest
 import torch
@@ -51,3 +51,10 @@ def test_multinomial_draws_in_proportion(draw):
 def test_multinomial_refuses_bad_weights(weights):
     with pytest.raises(RuntimeError, match="opal: multinomial needs"):
         torch.tensor(weights, device="opal").multinomial(1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+@pytest.mark.parametrize("arguments", [(7, 0, 0), (8, 0, 7), (5, -3, 4), (1, 2, 2)])
+def test_histc(arguments, dtype):
+    x = (torch.randn(20, 9) * 5).to(dtype)
+    assert torch.equal(x.to("opal").histc(*arguments).cpu(), x.float().histc(*arguments).to(dtype))

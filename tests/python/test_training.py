@@ -1,10 +1,12 @@
 """Losses, gradients and optimizers' updates: the CPU's, with no fallback."""
 
+import collections
+import contextlib
 import copy
 
 import pytest
 import torch
-from networks import LANGUAGE_MODELS, Network, language, slow, vision
+from networks import LANGUAGE_MODELS, Network, assert_matches, language, slow, vision
 from torch import nn, optim
 
 import torch_opal as opal
@@ -16,9 +18,37 @@ def no_fallback():
         yield
 
 
+@contextlib.contextmanager
+def same_kinks(device, cpu):
+    """The CPU's ReLUs check the device's inputs against their own, and then take them.
+
+    One input that rounds to the other side of zero moves ResNet-18's gradients by up to 3%, as it
+    does between float32 and float64 on the CPU. The device must run first.
+    """
+    inputs = collections.deque()
+
+    def keep(module, args):
+        inputs.append(args[0].detach().cpu())
+
+    def take(module, args):
+        assert_matches(inputs[0], args[0].detach())
+        args[0].data.copy_(inputs.popleft())
+
+    with contextlib.ExitStack() as hooks:
+        for network, hook in ((device, keep), (cpu, take)):
+            for module in network.model.modules():
+                if isinstance(module, nn.ReLU | nn.ReLU6):
+                    hooks.enter_context(module.register_forward_pre_hook(hook))
+        yield
+
+
 def assert_same_gradients(device, cpu):
     """Each is judged by its own size, unless it is so small that it is only rounding noise."""
-    assert device.backward() == pytest.approx(cpu.backward(), abs=1e-4)
+    untouched = copy.deepcopy(cpu)
+    with same_kinks(device, cpu):
+        loss = device.backward()
+        cpu.backward()
+    assert loss == pytest.approx(untouched.backward(), abs=1e-4)
     actual, expected = device.gradients(), cpu.gradients()
     assert actual.keys() == expected.keys()
     noise = 1e-6 * max(gradient.norm() for gradient in expected.values())
@@ -71,7 +101,11 @@ def test_a_language_models_gradients(name):
         slow("efficientnet_b0", {}),
         slow("shufflenet_v2_x0_5", {}),
         slow("swin_t", {}),
-        slow("lraspp_mobilenet_v3_large", {"weights_backbone": None}),
+        slow("densenet121", {}),
+        slow("googlenet", {"aux_logits": False, "init_weights": True}),
+        slow("mobilenet_v2", {}),
+        slow("regnet_y_400mf", {}),
+        slow("deeplabv3_mobilenet_v3_large", {"weights_backbone": None}),
     ],
 )
 def test_a_vision_models_gradients(name, options):
@@ -145,6 +179,27 @@ def test_a_fused_optimizer_unscales_and_skips_as_a_grad_scaler_asks(kind, overfl
         optimizer.step()
     assert_same_state(device, cpu)
     torch.testing.assert_close([p.grad.cpu() for p in device], [p.grad for p in cpu])
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_grad_scaler_grows_and_backs_off(fused):
+    def scales(parameters, device):
+        optimizer = optim.AdamW(parameters, lr=0.05, fused=fused)
+        scaler = torch.amp.GradScaler(device, init_scale=4.0, growth_interval=2)
+        for factor in (1, 2, 3, torch.inf, 4, 5):
+            optimizer.zero_grad()
+            scaler.scale(sum(p.square().sum() for p in parameters) * factor).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            yield scaler.get_scale()
+
+    device, cpu = twin_parameters()
+    with opal.configure("default", fallback="allow"), opal.profile() as prof:
+        assert list(scales(device, "opal")) == list(scales(cpu, "cpu")) == [4, 8, 8, 4, 4, 8]
+    # Unless the optimizer unscales, the scaler inverts its scale in float64.
+    assert all("float64" in str(op) for op in prof.report.fallbacks)
+    assert bool(prof.report.fallbacks) != fused
+    assert_same_state(device, cpu)
 
 
 @pytest.mark.parametrize("foreach", [False, True])

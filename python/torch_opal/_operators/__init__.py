@@ -5,9 +5,23 @@ A report shows the native operators that they consist of.
 
 import torch
 
-from torch_opal._operators import decomposed, optimizers, sampling, transformer
+from torch_opal._operators import (
+    decomposed,
+    histogram,
+    loss_scaling,
+    optimizers,
+    sampling,
+    transformer,
+)
 
-COMPOSED = decomposed.kernels() | optimizers.KERNELS | sampling.KERNELS | transformer.KERNELS
+COMPOSED = (
+    decomposed.kernels()
+    | histogram.KERNELS
+    | loss_scaling.KERNELS
+    | optimizers.KERNELS
+    | sampling.KERNELS
+    | transformer.KERNELS
+)
 
 _library = torch.library.Library("aten", "IMPL", "PrivateUse1")
 for _name, _kernel in COMPOSED.items():

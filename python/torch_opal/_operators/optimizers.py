@@ -1,6 +1,6 @@
 """The fused optimizers. PyTorch's take lists, and the device updates a parameter at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,9 @@ from torch import Tensor
 _NAMES = ("_fused_sgd_", "_fused_adam_", "_fused_adamw_", "_fused_adagrad_")
 
 
-def _update_each(name: str, *lists: list[Tensor], lr: float | Tensor, **options: Any) -> None:
+def _update_each(
+    name: str, *lists: Sequence[Tensor | None], lr: float | Tensor, **options: Any
+) -> None:
     """A list is empty if the options do not need that state."""
     rate = lr if isinstance(lr, Tensor) else torch.tensor(lr, dtype=torch.float64, device="cpu")
     for tensors in zip(*(state or [None] * len(lists[0]) for state in lists), strict=True):
