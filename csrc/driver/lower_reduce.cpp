@@ -51,6 +51,15 @@ void cumulate(Driver& driver, const View& out, const View& input, int dim, Combi
   // the last result of the one before.
   constexpr std::int64_t kMostBytesPerPoint = 128;
   const std::int64_t piece = driver.hardware().scratchpad.bytes() / kMostBytesPerPoint;
+  if (out.sizes[dim] > piece && is_real(out.type) && out.type != ElementType::float32) {
+    // What a piece carries on from must not have been rounded.
+    const Temporary wide = driver.temporary(ElementType::float32, out.sizes);
+    cumulate(driver, wide.view, input, dim, combine);
+    Nest nest(driver, out.sizes);
+    nest.write(out, nest.read(wide.view));
+    nest.run();
+    return;
+  }
   for (std::int64_t start = 0; start < out.sizes[dim]; start += piece) {
     const std::int64_t count = std::min(piece, out.sizes[dim] - start);
     const View part = out.slice(dim, start, count);

@@ -1,5 +1,6 @@
 // Random fills and dropout. An element's number is a hash of its position and of a key that the
 // operator draws from its generator, so it depends on no tiling, layout or hardware.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -33,19 +34,24 @@ class Draw {
   Call& call_;
 };
 
+/// The largest number of a floating-point type that is less than `bound`.
+double largest_below(double bound, ElementType type) {
+  const bool half = type == ElementType::float16;
+  const int fraction_bits = half ? 10 : type == ElementType::bfloat16 ? 7 : 23;
+  const double below = std::nextafter(bound, -HUGE_VAL);
+  const double step = std::ldexp(1, std::max(std::ilogb(below), half ? -14 : -126) - fraction_bits);
+  return std::floor(below / step) * step;
+}
+
 void uniform(Call& call) {
   Draw draw(call, "self");
   const ElementType type = draw.self.type;
   const double from = call.real("from");
-  const double span = call.real("to") - from;
-  call.validate(is_real(type) && span >= 0 && std::isfinite(static_cast<float>(span)));
-  // With more bits than the type has, rounding could reach the upper bound.
-  const double levels = type == ElementType::bfloat16 ? 0x1p8 : 0x1p11;
-  const Expr unit = draw.uniform();
+  const double to = call.real("to");
+  call.validate(is_real(type) && from <= to && std::isfinite(static_cast<float>(to - from)));
+  // Rounding must not reach the upper bound.
   draw.finish(
-      (type == ElementType::float32 ? unit : apply(VectorOp::floor, unit * levels) * (1 / levels)) *
-          span +
-      from);
+      minimum(draw.uniform() * (to - from) + from, std::max(from, largest_below(to, type))));
 }
 
 /// By the Box-Muller transform.
