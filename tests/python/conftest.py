@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import torch
 
@@ -26,3 +28,21 @@ def profiled():
         return prof.report
 
     return run
+
+
+TINY = {"scratchpad.kib": 4, "accumulator.kib": 1, "array.rows": 4, "array.cols": 8}
+HARDWARE = {
+    "default": {},
+    "tiny": TINY,
+    "os": {**TINY, "array.dataflow": "os", "scratchpad.kib": 16, "cores": 3},
+    "is": {"array.dataflow": "is", "array.pack_taps": False, "driver.depthwise": "array"},
+}
+
+
+@pytest.fixture(params=HARDWARE)
+def each_hardware(request, default_device):
+    """Runs a test on large and tiny memories, each dataflow and several cores, with no fallback."""
+    random.seed(0)
+    chosen = opal.Hardware.load("default").replace(HARDWARE[request.param])
+    with opal.configure(chosen, fallback="error"):
+        yield

@@ -136,7 +136,7 @@ def test_scalars_and_indices_may_stay_on_the_cpu():
     assert_as_on_cpu(lambda d: rand(4, 3, device=d)[torch.tensor([2, 0])] * torch.tensor(2.0))
 
 
-def test_a_generator_of_the_device_gives_the_numbers_of_the_cpu():
+def test_a_fallback_draws_the_numbers_of_a_cpu_generator_with_the_same_seed():
     def run(device):
         generator = torch.Generator(device).manual_seed(5)
         duplicate = copy.deepcopy(generator)

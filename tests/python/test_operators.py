@@ -1,43 +1,14 @@
-"""Native operators against the CPU, on seeded random shapes, strides and hardware."""
+"""Products, elementwise operators, reductions and losses, on random shapes and strides."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
+from cpu_comparison import check, check_gradients, shuffled
 
-import torch_opal as opal
-
-TINY = {"scratchpad.kib": 4, "accumulator.kib": 1, "array.rows": 4, "array.cols": 8}
-HARDWARE = {
-    "default": {},
-    "tiny": TINY,
-    "os": {**TINY, "array.dataflow": "os", "scratchpad.kib": 16, "cores": 3},
-    "is": {"array.dataflow": "is", "array.pack_taps": False, "driver.depthwise": "array"},
-}
-
-
-@pytest.fixture(params=HARDWARE, autouse=True)
-def hardware(request):
-    torch.manual_seed(0)
-    random.seed(0)
-    chosen = opal.Hardware.load("default").replace(HARDWARE[request.param])
-    with opal.configure(chosen, fallback="error"):
-        yield
-
-
-def shuffled(*shape):
-    """Random values, with the dimensions in a random order in memory."""
-    order = random.sample(range(len(shape)), len(shape))
-    return torch.empty_permuted(shape, order).normal_()
-
-
-def check(function, *arguments, tolerance=1e-4):
-    moved = [a.to("opal") if isinstance(a, torch.Tensor) else a for a in arguments]
-    got, want = function(*moved), function(*arguments)
-    torch.testing.assert_close(
-        got, want, check_device=False, rtol=tolerance, atol=tolerance, equal_nan=True
-    )
+pytestmark = pytest.mark.usefixtures("each_hardware")
 
 
 def test_matrix_products():
@@ -52,35 +23,6 @@ def test_matrix_products():
             shuffled(m, k),
             shuffled(k, n),
         )
-
-
-@pytest.mark.parametrize("spatial", [1, 2, 3])
-def test_convolutions(spatial):
-    for _ in range(15):
-        groups, fan_in, fan_out = (random.choice([1, 1, 2, 5]) for _ in range(3))
-        taps, stride, dilation = ([random.randint(1, 3) for _ in range(spatial)] for _ in range(3))
-        padding = [random.randint(0, 4) for _ in range(spatial)]
-        size = [
-            t * d + random.randint(0, 24 // spatial) for t, d in zip(taps, dilation, strict=True)
-        ]
-        check(
-            getattr(F, f"conv{spatial}d"),
-            shuffled(random.randint(1, 2), groups * fan_in, *size),
-            shuffled(groups * fan_out, fan_in, *taps),
-            random.choice([None, shuffled(groups * fan_out)]),
-            *(stride, padding, dilation, groups),
-        )
-
-
-def test_pooling():
-    for _ in range(15):
-        x = shuffled(2, 3, random.randint(7, 30), random.randint(7, 30)).round()
-        size, stride = random.randint(2, 4), random.randint(1, 3)
-        padding, ceil = random.randint(0, 1), random.random() < 0.5
-        check(F.max_pool2d, x, size, stride, padding, 2, ceil)
-        check(F.max_pool2d, x, size, stride, padding, 1, ceil, True)
-        check(F.avg_pool2d, x, size, stride, padding, ceil, random.random() < 0.5)
-        check(F.adaptive_avg_pool2d, x, (random.randint(1, 9), random.randint(1, 9)))
 
 
 def test_broadcasting_and_promotion():
@@ -102,15 +44,6 @@ def test_reductions_and_softmax():
             check(along, x, dims[0])
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_batch_norm(training):
-    def normalise(x, mean, variance, weight, bias):
-        return F.batch_norm(x, mean, variance, weight, bias, training), mean, variance
-
-    vectors = [torch.rand(19) + 0.5 for _ in range(4)]
-    check(normalise, shuffled(3, 19, 21, 13) + 5, *vectors)
-
-
 def test_an_output_may_overlap_its_input():
     check(lambda x: torch.mm(x, x.t(), out=x.clone()), shuffled(40, 40))
     check(lambda x: x[:, ::2].add_(x[:, 1::2]), torch.randn(50, 64))
@@ -124,3 +57,24 @@ def test_wrong_arguments_get_pytorchs_own_error():
         x + x.t()
     with pytest.raises(IndexError, match="out of range"):
         x.sum(2)
+
+
+@pytest.mark.parametrize("shape", [(5000,), (3, 1100), (700, 5)])
+def test_long_cumulative_sums(shape):
+    for dim in range(len(shape)):
+        check(torch.cumsum, torch.randint(-(2**40), 2**40, shape), dim, tolerance=0)
+        check(torch.cumsum, torch.rand(shape) < 0.5, dim, tolerance=0)
+        check_gradients(torch.cumsum, shuffled(*shape), dim)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+def test_losses(reduction):
+    scores, labels, weight = shuffled(37, 300), torch.randint(300, (37,)), torch.rand(300)
+    labels[::5] = -100
+    for options in ({}, {"label_smoothing": 0.1}):
+        check_gradients(partial(F.cross_entropy, reduction=reduction, **options), scores, labels)
+    check(partial(F.nll_loss, reduction=reduction), scores, labels, weight)
+    pixels = shuffled(2, 5, 9, 7), torch.randint(5, (2, 9, 7))
+    check_gradients(partial(F.cross_entropy, reduction=reduction), *pixels)
+    for loss in (F.mse_loss, F.l1_loss, F.smooth_l1_loss):
+        check_gradients(partial(loss, reduction=reduction), scores, shuffled(37, 300))
