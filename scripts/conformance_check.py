@@ -79,7 +79,7 @@ class CpuDraws(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.Tag.nondeterministic_seeded not in func.tags:
+        if torch.Tag.nondeterministic_seeded not in func.tags or kwargs.get("generator"):
             return func(*args, **kwargs)
         cpu_args, cpu_kwargs = tree_map(self._on_cpu, (args, kwargs))
         state = torch.get_rng_state()

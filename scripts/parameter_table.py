@@ -1,21 +1,9 @@
 """Rewrites the tables between the markers in docs/hardware.md, from the parameters' declaration."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from generated_section import DOCS, Section, table
 
 from torch_opal import _C
 from torch_opal._hardware_file import spell
-
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "hardware.md"
-BEGIN = "<!-- BEGIN parameters: written by scripts/parameter_table.py -->"
-END = "<!-- END parameters -->"
-
-
-def table(headings: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(
-        "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines
-    )
 
 
 def code(value: object) -> str:
@@ -46,10 +34,9 @@ def presets() -> str:
     return table(["Preset", "Differences from `default`"], rows)
 
 
-def updated(page: str) -> str:
-    before, after = page[: page.index(BEGIN)], page[page.index(END) :]
-    return f"{before}{BEGIN}\n\n{parameters()}\n\n{presets()}\n\n{after}"
-
+SECTION = Section(
+    DOCS / "hardware.md", "parameters", __file__, lambda: f"{parameters()}\n\n{presets()}"
+)
 
 if __name__ == "__main__":
-    PAGE.write_text(updated(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    SECTION.write()

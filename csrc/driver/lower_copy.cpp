@@ -50,8 +50,11 @@ void download(Driver& driver, std::byte* host, const View& from) {
     driver.read_memory(start_of(from), {host, bytes_in(from)});
     return;
   }
-  const Temporary staged = driver.temporary(from.type, from.sizes);
-  copy(driver, staged.view, from);
+  // As bits, which a timing-only run still moves.
+  View bits = from;
+  bits.type = bits_type(bytes_of(from.type));
+  const Temporary staged = driver.temporary(bits.type, bits.sizes);
+  copy(driver, staged.view, bits);
   download(driver, host, staged.view);
 }
 

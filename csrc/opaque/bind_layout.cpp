@@ -79,6 +79,10 @@ void bind_layout(py::module_& module) {
     return translate_errors([&] { return clone_storage(tensor); });
   });
   module.def("device_bytes", device_bytes);
+  module.def("is_skipped", [](const at::Tensor& tensor) {
+    const auto lock = lock_simulation();
+    return allocation_of(tensor).skipped();
+  });
   module.def("relayout", [](const at::Tensor& tensor, const std::string& spec, const Dims& shape,
                             const std::string& note) {
     translate_errors([&] { relayout(tensor, Layout::parse(spec), shape, note); });

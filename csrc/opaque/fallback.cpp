@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <span>
 
+#include "csrc/driver/skipped_values.h"
 #include "csrc/opaque/fallback_policy.h"
 #include "csrc/opaque/generator.h"
 #include "csrc/opaque/host_mirror.h"
@@ -165,6 +166,12 @@ void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
 }
 
+void require_values(const c10::FunctionSchema& schema, const at::Tensor& operand) {
+  if (on_device(operand) && operand.numel() > 0 && allocation_of(operand).skipped()) {
+    driver::refuse_skipped("hand an operand of " + schema.name() + " to the CPU fallback");
+  }
+}
+
 void unimplemented_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   fall_back(op, stack, "the device has no kernel for it");
 }
@@ -206,7 +213,10 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::str
     } else {
       const Access access = access_of(schema, argument, arguments);
       value = map_tensors(value, [&](const at::Tensor& tensor) {
-        if (access.reads) scope.input(tensor);
+        if (access.reads) {
+          require_values(schema, tensor);
+          scope.input(tensor);
+        }
         return on_device(tensor) ? mirror.to_host(tensor, access) : tensor;
       });
     }

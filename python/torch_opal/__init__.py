@@ -6,7 +6,7 @@ Importing this package registers the device "opal" and the module `torch.opal`.
 from torch_opal import _compatibility  # noqa: F401
 
 # isort: split
-from torch_opal import _dlpack, _module_apply
+from torch_opal import _dlpack, _module_apply, _skipped_values
 from torch_opal._C import DeviceFault, is_opaque
 from torch_opal._configure import configure
 from torch_opal._device import register as _register_device
@@ -48,5 +48,6 @@ __all__ = [
 _register_device()
 _module_apply.install()
 _dlpack.install()
+_skipped_values.install()
 _gradients.install()
 _layout_patches.install()

@@ -2,7 +2,8 @@
 
 PyTorch converts a module's tensors one by one, which parts those that share memory, and moves a
 Parameter by assigning to `.data`, which leaves it the CPU's kind of impl. The wrapper mends both
-for tensors that come from or go to the device, and changes nothing for any other.
+for tensors that come from or go to the device, and changes nothing for any other. In a
+timing-only run it also lets `to` bring a model from the meta device.
 """
 
 import functools
@@ -14,6 +15,7 @@ from torch import nn
 
 from torch_opal._C import is_opaque
 from torch_opal._shared_storage import Convert, SharingConversion, is_dense, on_device
+from torch_opal._skipped_values import admitting_meta
 
 # Where `Module.to` and its relatives define their functions, which are known to be elementwise.
 _PYTORCH_CONVERSIONS = ("torch.nn.modules.module", "torch.utils.backend_registration")
@@ -38,7 +40,9 @@ def install() -> None:
         slots = _slots(self, recurse)
         is_elementwise = getattr(fn, "__module__", None) in _PYTORCH_CONVERSIONS
         try:
-            convert = SharingConversion(fn, _to_convert(slots)) if is_elementwise else fn
+            convert = fn
+            if is_elementwise:
+                convert = SharingConversion(admitting_meta(fn), _to_convert(slots))
             return original(self, convert, recurse)
         finally:
             if is_elementwise:

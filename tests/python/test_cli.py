@@ -45,6 +45,12 @@ def forgets_inputs():
 
 def wrong_shape():
     return nn.Linear(8, 4), (torch.ones(2, 9),)
+
+def sized(batch=1):
+    return nn.Sequential(nn.Linear(8, 4), nn.Dropout()), (torch.randn(batch, 8),)
+
+def on_meta():
+    return nn.Linear(8, 4, device="meta"), (torch.ones(2, 8, device="meta"),)
 """
 
 
@@ -76,6 +82,22 @@ def test_a_failed_check_is_status_1_and_still_saves_the_reports():
     assert opal.Report.load("a.json") == opal.Report.load("b.json")
 
 
+def test_options_shape_the_workload():
+    assert invoke("run models.py:sized --batch 5 --dtype bfloat16 --report a.json").exit_code == 0
+    (output,) = opal.Report.load("a.json").ops[0].outputs
+    assert (output.shape, output.dtype) == ((5, 4), "bfloat16")
+
+
+def test_a_training_step_has_the_forward_and_the_weights_product():
+    result = invoke("run models.py:sized --batch 5 --train --check --report a.json")
+    assert (result.exit_code, "check passed" in result.stdout) == (0, True)
+    assert sum(op.macs for op in opal.Report.load("a.json").ops) == 2 * 5 * 8 * 4
+
+
+def test_a_model_on_the_meta_device_runs_without_values():
+    assert invoke("run models.py:on_meta --no-values").exit_code == 0
+
+
 def test_the_check_does_not_disturb_the_model_or_its_inputs():
     assert invoke("run models.py:stateful --check").exit_code == 0
 
@@ -96,6 +118,13 @@ def test_the_check_does_not_disturb_the_model_or_its_inputs():
         ("run models.py:exits", "SystemExit"),
         ("run models.py:forgets_inputs", "tuple of inputs"),
         ("run models.py:wrong_shape", "9"),
+        ("run models.py:small --batch 2", "no parameter named batch"),
+        ("run models.py:sized --batch 0", "--batch must be from 1"),
+        ("run models.py:sized --dtype float8", "bfloat16"),
+        ("run models.py:small --check --no-values", "computes no outputs"),
+        ("run models.py:on_meta", "needs --no-values"),
+        ("run torchvision:resnet18 --seq 8", "take images"),
+        ("run hf:.", "config.json"),
         ("hw models.py", "not valid TOML"),
         ("hw .", "directory"),
     ],

@@ -32,10 +32,11 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_parameter_table_is_current():
-    generator = runpy.run_path(str(ROOT / "scripts" / "parameter_table.py"))
-    page = generator["PAGE"].read_text(encoding="utf-8")
-    assert page == generator["updated"](page), "run python scripts/parameter_table.py"
+@pytest.mark.parametrize("script", ["parameter_table.py", "operator_table.py"])
+def test_generated_tables_are_current(script, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    section = runpy.run_path(str(ROOT / "scripts" / script))["SECTION"]
+    assert section.page.read_text(encoding="utf-8") == section.updated(), f"run scripts/{script}"
 
 
 def test_the_demo_runs_offline_and_says_so(monkeypatch, capsys):

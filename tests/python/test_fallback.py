@@ -184,3 +184,8 @@ def test_layers_that_pick_a_kernel_by_device(make):
 def test_a_result_that_the_device_cannot_hold_is_refused():
     with pytest.raises(NotImplementedError, match="sparse"):
         rand(3, 3, device="opal").to_sparse()
+
+
+def test_printing_needs_no_fallback():
+    _C.set_fallback("error")
+    assert repr(torch.tensor([1.5, -2]).to("opal")) == "tensor([ 1.5000, -2.0000], device='opal:0')"

@@ -76,3 +76,8 @@ def test_a_seed_gives_the_same_numbers_on_any_hardware_and_layout(each_hardware)
         plain = draw(torch.empty(70, 90, device="opal"))
     assert torch.equal(laid_out, plain)
     assert torch.equal(transposed, plain)
+
+
+def test_bounds_that_the_type_cannot_hold_are_refused():
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        torch.empty(3, dtype=torch.float16, device="opal").uniform_(0, 1e6)

@@ -49,6 +49,8 @@ void uniform(Call& call) {
   const double from = call.real("from");
   const double to = call.real("to");
   call.validate(is_real(type) && from <= to && std::isfinite(static_cast<float>(to - from)));
+  constexpr double kLargestHalf = 65504;
+  call.validate(type != ElementType::float16 || std::max(-from, to) <= kLargestHalf);
   // Rounding must not reach the upper bound.
   draw.finish(
       minimum(draw.uniform() * (to - from) + from, std::max(from, largest_below(to, type))));

@@ -7,7 +7,16 @@ import typer
 
 from torch_opal import _files, _workloads
 from torch_opal._cli import layouts_show
-from torch_opal._cli.options import HardwareName, Settings, WorkloadName, resolve_hardware
+from torch_opal._cli.options import (
+    Batch,
+    Dtype,
+    HardwareName,
+    NoValues,
+    Seq,
+    Settings,
+    WorkloadName,
+    resolve_hardware,
+)
 from torch_opal._cli.progress import Progress
 from torch_opal._cli.status import refusing_bad_input
 from torch_opal._configure import configure
@@ -26,14 +35,19 @@ def search(
     out: Annotated[Path, typer.Option("--out", metavar="PLAN", help="The TOML file to write.")],
     hw: HardwareName = "default",
     settings: Settings = None,
+    batch: Batch = None,
+    seq: Seq = None,
+    dtype: Dtype = None,
+    no_values: NoValues = False,
 ) -> None:
     """Search for the layouts with the fewest cycles, and save them for `opal run --layouts`."""
     hardware = resolve_hardware(hw, settings)
+    options = _workloads.Options(batch=batch, seq=seq, dtype=dtype, values=not no_values)
     _files.require_writable(out)
     with Progress("loading"):
-        workload = _workloads.load(name)
+        workload = _workloads.load(name, options)
     problem = (workload.model, workload.args, workload.kwargs)
-    with configure(hardware, fallback="allow"):
+    with configure(hardware, values=options.values, fallback="allow"):
         before = Bench(*problem).run(Plan()).total_cycles
         plan = search_plan(*problem, progress=True)
     plan.save(out)

@@ -6,6 +6,7 @@ import typer
 
 from torch_opal import _workloads
 from torch_opal._hardware import Hardware
+from torch_opal._workloads.options import DTYPES
 
 WorkloadName = Annotated[
     str, typer.Argument(metavar="WORKLOAD", help=f"One of {_workloads.FORMS}.")
@@ -16,6 +17,14 @@ HardwareName = Annotated[
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a hardware parameter. Repeatable."),
+]
+Batch = Annotated[int | None, typer.Option("--batch", metavar="N", help="Samples in the batch.")]
+Seq = Annotated[int | None, typer.Option("--seq", metavar="N", help="Tokens in a sample.")]
+Dtype = Annotated[
+    str | None, typer.Option("--dtype", metavar="T", help=f"One of {', '.join(DTYPES)}.")
+]
+NoValues = Annotated[
+    bool, typer.Option("--no-values", help="Timing only: the same cycles, without weights.")
 ]
 
 

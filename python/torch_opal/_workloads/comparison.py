@@ -25,9 +25,12 @@ class Verdict:
     reason: str
 
 
-def compare(actual: Any, expected: Any) -> Verdict:
-    """Judges by the output that is furthest from the CPU's."""
-    got, want = dict(_tensors(actual, "output")), dict(_tensors(expected, "output"))
+def compare(actual: Any, expected: Any, arithmetic: torch.dtype | None = None) -> Verdict:
+    """Judges by the output that is furthest from the CPU's.
+
+    An output that is wider than the model's `arithmetic` is no more exact than that.
+    """
+    got, want = dict(named_tensors(actual, "output")), dict(named_tensors(expected, "output"))
     if got.keys() != want.keys():
         return Verdict(False, f"the outputs are {list(got)}, but on the CPU {list(want)}")
     if not any(tensor.isfinite().any() for tensor in want.values()):
@@ -39,6 +42,8 @@ def compare(actual: Any, expected: Any) -> Verdict:
         if _form(tensor) != _form(reference):
             return Verdict(False, f"{name} is {_form(tensor)}, but on the CPU {_form(reference)}")
         error, tolerance = _relative_error(tensor, reference), TOLERANCES.get(tensor.dtype, 0.0)
+        if arithmetic is not None and tensor.is_floating_point():
+            tolerance = max(tolerance, TOLERANCES[arithmetic])
         errors.append((error > tolerance, error, tolerance, name))
     failed, error, tolerance, name = max(errors)
     return Verdict(
@@ -48,19 +53,19 @@ def compare(actual: Any, expected: Any) -> Verdict:
     )
 
 
-def _tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+def named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
         yield name, value
     elif isinstance(value, int | float):
         yield name, torch.tensor(value)
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _tensors(item, f"{name}[{key!r}]")
+            yield from named_tensors(item, f"{name}[{key!r}]")
     elif isinstance(value, tuple | list):
-        yield from _tensors(dict(enumerate(value)), name)
+        yield from named_tensors(dict(enumerate(value)), name)
     elif dataclasses.is_dataclass(value):
         for field in dataclasses.fields(value):
-            yield from _tensors(getattr(value, field.name), f"{name}.{field.name}")
+            yield from named_tensors(getattr(value, field.name), f"{name}.{field.name}")
 
 
 def _form(tensor: torch.Tensor) -> str:

@@ -11,10 +11,13 @@ from torch import fx, nn
 from torch.utils._pytree import tree_map_only
 
 from torch_opal._module_names import module_names
+from torch_opal._workloads.options import Options
 from torch_opal._workloads.workload import Workload
 
 
-def load(path: Path) -> Workload:
+def load(path: Path, options: Options) -> Workload:
+    fixed = "an exported program has its shapes, types and mode written into it"
+    options.refuse("batch", "seq", "dtype", "train", because=fixed)
     if not zipfile.is_zipfile(path):
         raise ValueError(f"opal: {path} is not a file from torch.export.save, or is cut short")
     with path.open("rb") as file:

@@ -2,26 +2,23 @@
 
 from functools import partial
 
-import torch
-
 from torch_opal._errors import import_extra
-from torch_opal._workloads.workload import (
-    RANDOM_WEIGHTS,
-    Workload,
-    download_or_random,
-    require_known,
-)
+from torch_opal._workloads import weights
+from torch_opal._workloads.inputs import RandomInputs
+from torch_opal._workloads.options import Options
+from torch_opal._workloads.workload import Workload, require_known
 
 
-def load(name: str) -> Workload:
+def load(name: str, options: Options) -> Workload:
+    options.refuse("seq", because="timm models take images")
     timm = import_extra("timm", extra="models")
     architecture, tagged, _ = name.partition(".")
     require_known("timm model", architecture, timm.list_models())
     create = partial(timm.create_model, name)
     if tagged:
         require_known("timm model", name, timm.list_pretrained(f"{architecture}.*"))
-        model, weights = download_or_random(partial(create, pretrained=True), create)
-    else:
-        model, weights = create(), RANDOM_WEIGHTS
+    pretrained = partial(create, pretrained=True) if tagged else None
+    model, source = weights.build(options, create, pretrained)
     size = timm.data.resolve_model_data_config(model)["input_size"]
-    return Workload(model.eval(), weights, (torch.randn(1, *size),))
+    image = RandomInputs(options).reals(*size)
+    return Workload(model.train(options.train), source, (image,)).cast(options.torch_dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,6 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 SEED = 0
-RANDOM_WEIGHTS = f"random weights (seed {SEED})"
 
 
 @dataclass(frozen=True)
@@ -29,21 +28,20 @@ class Workload:
         args, kwargs = tree_map_only(torch.Tensor, lambda t: t.to(device), (self.args, self.kwargs))
         return replace(self, model=self.model.to(device), args=args, kwargs=kwargs)
 
+    def cast(self, dtype: torch.dtype | None) -> Workload:
+        """Converts the floating-point weights and inputs, if there is a `dtype`."""
+        if dtype is None:
+            return self
+        args, kwargs = tree_map_only(
+            torch.Tensor,
+            lambda t: t.to(dtype) if t.is_floating_point() else t,
+            (self.args, self.kwargs),
+        )
+        return replace(self, model=self.model.to(dtype), args=args, kwargs=kwargs)
+
     def forward(self) -> Any:
         with torch.no_grad():
             return self.model(*self.args, **self.kwargs)
-
-
-def download_or_random(
-    pretrained: Callable[[], nn.Module], random: Callable[[], nn.Module]
-) -> tuple[nn.Module, str]:
-    """A model and its `Workload.weights`. Cycles do not depend on weights, so offline is fine."""
-    try:
-        return pretrained(), "pretrained weights"
-    except (OSError, RuntimeError) as error:  # The hub's HTTP client raises the latter, too.
-        torch.default_generator.manual_seed(SEED)
-        cause = type(error).__name__
-        return random(), f"{RANDOM_WEIGHTS}: the pretrained ones could not be downloaded ({cause})"
 
 
 def require_known(what: str, name: str, known: Iterable[str]) -> None:

@@ -1,0 +1,53 @@
+"""`run`: from a workload's name to its report."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from torch_opal._configure import configure
+from torch_opal._errors import blaming
+from torch_opal._hardware import Hardware
+from torch_opal._layouts.plan import Plan
+from torch_opal._layouts.plan_apply import apply_layouts
+from torch_opal._profile import profile
+from torch_opal._report import Report
+from torch_opal._workloads.loading import load
+from torch_opal._workloads.options import Options
+from torch_opal._workloads.training import TrainingStep
+from torch_opal._workloads.workload import Workload
+
+
+class Observer:
+    """Is told how a run goes. This one does nothing about it."""
+
+    def stage(self, activity: str, *, simulated: bool = False) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def loaded(self, workload: Workload) -> None:
+        """The workload is still on the CPU."""
+
+    def finished(self, workload: Workload, outputs: Any) -> None:
+        """The workload is on the device, which is still configured for it."""
+
+
+def run(
+    name: str, options: Options, hardware: Hardware, observer: Observer | None = None
+) -> Report:
+    """Profiles a forward pass or a training step, without the upload of weights and inputs."""
+    observer = observer or Observer()
+    plan = Plan.load(options.layouts) if options.layouts else None
+    with observer.stage("loading"):
+        workload = load(name, options)
+    observer.loaded(workload)
+
+    # The report lists the fallbacks, so a warning would only repeat it.
+    with configure(hardware, values=options.values, fallback="allow"):
+        with observer.stage("uploading"):
+            workload = workload.to("opal")
+            if plan is not None:
+                with blaming(options.layouts):
+                    apply_layouts(workload.model, plan)
+            step = TrainingStep(workload) if options.train else workload.forward
+        with profile() as recording, observer.stage("simulating", simulated=True):
+            outputs = step()
+        observer.finished(workload, outputs)
+    return recording.report

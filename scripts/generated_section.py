@@ -1,0 +1,32 @@
+"""The part of a page that a script writes, between two markers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+
+
+def table(headings: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines
+    )
+
+
+@dataclass(frozen=True)
+class Section:
+    page: Path
+    name: str
+    script: str
+    content: Callable[[], str]
+
+    def updated(self) -> str:
+        """The whole page, as it should be."""
+        text = self.page.read_text(encoding="utf-8")
+        begin = f"<!-- BEGIN {self.name}: written by scripts/{Path(self.script).name} -->"
+        before, after = text[: text.index(begin)], text[text.index(f"<!-- END {self.name} -->") :]
+        return f"{before}{begin}\n\n{self.content()}\n\n{after}"
+
+    def write(self) -> None:
+        self.page.write_text(self.updated(), encoding="utf-8")
