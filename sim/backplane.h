@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <systemc>
+#include <vector>
 
 #include "sim/clock.h"
 #include "sim/monitor.h"
@@ -11,6 +12,7 @@
 #include "sim/spec/fault.h"
 #include "sim/spec/hardware.h"
 #include "sim/spec/registers.h"
+#include "sim/spec/trace.h"
 
 namespace opal::sim {
 
@@ -54,6 +56,8 @@ class Backplane {
   Monitor monitor;
   std::optional<LatchedFault> fault;
   int busy_cores = 0;
+  /// Where the trace goes; null while nobody listens.
+  std::vector<Span>* trace = nullptr;
   sc_core::sc_event interrupt_changed;
 
  private:

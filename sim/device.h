@@ -20,6 +20,8 @@ class Device : public Block {
   sc_core::sc_out<bool> interrupt{"interrupt"};
 
   const Clock& clock() const { return backplane_.clock; }
+  /// Appends to `spans` from now on; null stops that.
+  void trace_into(std::vector<Span>* spans) { backplane_.trace = spans; }
 
  private:
   Backplane backplane_;

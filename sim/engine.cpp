@@ -107,6 +107,12 @@ void EngineBlock::advance(Cycles now) {
   while (issued_ > 0 && jobs_.front().done_at <= now) {
     at_work_ = &jobs_.front();
     retire(jobs_.front().command);
+    if (backplane_.trace != nullptr) {
+      backplane_.trace->push_back({std::max(at_work_->started_at, retired_at_), now,
+                                   static_cast<std::uint8_t>(core_),
+                                   static_cast<std::uint8_t>(at_work_->command.opcode)});
+    }
+    retired_at_ = now;
     jobs_.pop_front();
     --issued_;
     ++semaphores_.counts[index_of(engine_)];
@@ -116,6 +122,7 @@ void EngineBlock::advance(Cycles now) {
   if (now >= resume_at_ && (issuing_ || can_start())) {
     Job& job = jobs_[issued_];
     at_work_ = &job;
+    if (!issuing_) job.started_at = now;
     const Progress progress = issuing_ ? resume(job.command, now) : start(job.command, now);
     resume_at_ = std::max(progress.resume_at, now + 1);
     issuing_ = !progress.done_at;

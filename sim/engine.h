@@ -23,7 +23,7 @@ class EngineBlock : public Target {
   struct Job {
     Command command;
     std::uint32_t number;
-    Cycles done_at = 0;
+    Cycles started_at = 0, done_at = 0;
   };
 
   bool has_room() const;
@@ -73,7 +73,7 @@ class EngineBlock : public Target {
   std::deque<Job> jobs_;
   std::size_t issued_ = 0;
   bool issuing_ = false;
-  Cycles resume_at_ = 0;
+  Cycles resume_at_ = 0, retired_at_ = 0;
   Activity activity_ = Activity::none;
   const Job* at_work_ = nullptr;
 };

@@ -46,8 +46,10 @@ Cycles HostLink::copy(tlm::tlm_generic_payload& payload) {
   const Cycles now = backplane_.clock.now();
   const Cycles in_dram = dram.send(address, payload.is_write()).completed - now;
   const Cycles on_link = ceil_div(bytes, hardware.host.bytes_per_cycle);
-  done_at_ = std::max(now, done_at_) + hardware.host.latency_cycles + std::max(on_link, in_dram);
+  const Cycles start = std::max(now, done_at_);
+  done_at_ = start + hardware.host.latency_cycles + std::max(on_link, in_dram);
 
+  if (backplane_.trace != nullptr) backplane_.trace->push_back({start, done_at_, 0, 0});
   backplane_.monitor.count(Counter::host_bytes, bytes);
   if (!std::exchange(busy_, true))
     backplane_.monitor.change(Activity::none, Activity::host_link, now);

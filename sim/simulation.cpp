@@ -136,6 +136,8 @@ void Simulation::read_memory(DeviceAddress address, std::span<std::byte> bytes) 
   platform_->copy(tlm::TLM_READ_COMMAND, address, bytes.data(), bytes.size());
 }
 
+void Simulation::trace_into(std::vector<Span>* spans) { platform_->device.trace_into(spans); }
+
 Simulation::Wait Simulation::wait_for_interrupt() {
   // The registers are asked because the line follows them a delta cycle late.
   const auto interrupting = [this] {

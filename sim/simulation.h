@@ -17,6 +17,7 @@
 
 #include "sim/device_memory.h"
 #include "sim/spec/hardware.h"
+#include "sim/spec/trace.h"
 
 namespace opal::sim {
 
@@ -35,6 +36,9 @@ class Simulation {
   /// Copies over the host link, and lets that time pass. A bad range throws DeviceFault.
   void write_memory(DeviceAddress address, std::span<const std::byte> bytes);
   void read_memory(DeviceAddress address, std::span<std::byte> bytes);
+
+  /// The trace port: appends to `spans` from now on; null stops that.
+  void trace_into(std::vector<Span>* spans);
 
   enum class Wait : std::uint8_t {
     interrupt,

@@ -101,6 +101,10 @@ ComputeBlock::Cost SystolicArray::execute(const Command& command) {
   }
   const FoldSchedule schedule = schedule_folds(backplane_.hardware.array, body.a.type, shape);
   backplane_.monitor.count(Counter::array_macs, shape.macs());
+  if (const std::int64_t bytes = bytes_of(body.a.type); bytes < 4) {
+    backplane_.monitor.count(bytes == 2 ? Counter::array_macs_16bit : Counter::array_macs_8bit,
+                             shape.macs());
+  }
   return {schedule.cycles, stream_cycles(body, shape, schedule), Activity::array,
           Counter::array_cycles};
 }

@@ -53,11 +53,12 @@ double Driver::elapsed_seconds() {
                                 (static_cast<double>(hardware_.clock_mhz) * 1e6);
 }
 
-std::size_t Driver::begin_profile() {
+std::size_t Driver::begin_profile(bool trace) {
   if (operation_ != nullptr) {
     throw std::runtime_error("opal: a profile cannot start inside an operator");
   }
   if (open_profiles_++ == 0) device_->write_register(reg::kControl, reg::kControlSettle);
+  if (trace) device_->trace_into(&spans_);
   return records_.size();
 }
 
@@ -66,7 +67,11 @@ std::vector<Record> Driver::end_profile(std::size_t start) {
   std::vector<Record> records(
       records_.begin() + static_cast<std::ptrdiff_t>(std::min(start, records_.size())),
       records_.end());
-  if (--open_profiles_ == 0) records_ = {};
+  if (--open_profiles_ == 0) {
+    device_->trace_into(nullptr);
+    records_ = std::vector<Record>();
+    spans_ = std::vector<Span>();
+  }
   return records;
 }
 
@@ -89,6 +94,8 @@ Operation::Operation(Driver& driver, std::string_view name, RecordKind kind)
   if (driver.profiling() && (separate || outer_ == nullptr)) {
     record_ = std::make_unique<Record>(Record{std::string(name), driver.module_, kind});
     start_ = driver.counters();
+    record_->start = start_[Counter::cycles];
+    first_span_ = driver.spans_.size();
   }
   driver.operation_ = this;
 }
@@ -99,6 +106,10 @@ Operation::~Operation() {
   const Counters spent = driver_.counters() - start_;
   for (Operation* outer = outer_; outer != nullptr; outer = outer->outer_) outer->start_ += spent;
   record_->counters = spent;
+  std::vector<Span>& spans = driver_.spans_;
+  const auto own = spans.begin() + static_cast<std::ptrdiff_t>(std::min(first_span_, spans.size()));
+  record_->spans.assign(own, spans.end());
+  spans.erase(own, spans.end());
   if (spent[Counter::cycles] > 0 || record_->kind == RecordKind::fallback) {
     driver_.records_.push_back(std::move(*record_));
   }

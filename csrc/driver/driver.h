@@ -57,8 +57,8 @@ class Driver {
   void set_poll(std::function<void()> poll) { poll_ = std::move(poll); }
 
   /// Starts recording. Profiles may nest, and the outermost idles the device first. The result
-  /// identifies this one.
-  std::size_t begin_profile();
+  /// identifies this one. A trace, once asked for, lasts until the outermost profile ends.
+  std::size_t begin_profile(bool trace = false);
   /// The records since that `begin_profile`.
   std::vector<Record> end_profile(std::size_t start);
   bool profiling() const { return open_profiles_ > 0; }
@@ -86,6 +86,7 @@ class Driver {
 
   int open_profiles_ = 0;
   std::vector<Record> records_;
+  std::vector<Span> spans_;  ///< Of the running operations.
   std::string module_;
   Operation* operation_ = nullptr;
 };
@@ -116,6 +117,7 @@ class Operation {
   Operation* outer_;
   std::unique_ptr<Record> record_;
   Counters start_;
+  std::size_t first_span_ = 0;
 };
 
 }  // namespace opal::driver

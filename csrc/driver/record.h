@@ -7,6 +7,7 @@
 
 #include "csrc/layout/placement.h"
 #include "sim/spec/counters.h"
+#include "sim/spec/trace.h"
 
 namespace opal::driver {
 
@@ -31,6 +32,9 @@ struct Record {
   std::vector<TensorDescription> inputs, outputs;
   std::int64_t macs = 0;  ///< Of the mathematical operator.
   Counters counters;
+  /// When it began, on the clock of `spans`. A record inside another begins later and stands first.
+  Cycles start = 0;
+  std::vector<Span> spans;  ///< Empty unless it was traced.
 };
 
 }  // namespace opal::driver

@@ -37,10 +37,18 @@ py::dict to_dict(const driver::Record& record) {
   for (std::size_t i = 0; i < kCounterNames.size(); ++i) {
     counters[py::str(kCounterNames[i])] = record.counters.values[i];
   }
+  py::list spans;
+  for (const Span& span : record.spans) {
+    const auto opcode = static_cast<Opcode>(span.work);
+    spans.append(py::make_tuple(span.core,
+                                span.work == 0 ? "host link" : name_of(engine_of(opcode)),
+                                kSpanNames[span.work], span.start, span.end));
+  }
   return py::dict("name"_a = record.name, "module"_a = record.module,
                   "kind"_a = kind_name(record.kind), "note"_a = record.note,
                   "inputs"_a = to_list(record.inputs), "outputs"_a = to_list(record.outputs),
-                  "macs"_a = record.macs, "counters"_a = counters);
+                  "macs"_a = record.macs, "counters"_a = counters, "start"_a = record.start,
+                  "spans"_a = spans);
 }
 
 template <typename Function>
@@ -49,8 +57,8 @@ auto with_driver(Function function) {
   return translate_errors([&] { return function(the_driver()); });
 }
 
-std::size_t begin_profile() {
-  return with_driver([](driver::Driver& driver) { return driver.begin_profile(); });
+std::size_t begin_profile(bool trace) {
+  return with_driver([&](driver::Driver& driver) { return driver.begin_profile(trace); });
 }
 
 py::list end_profile(std::size_t start) {
@@ -72,7 +80,7 @@ Cycles cycles() {
 }  // namespace
 
 void bind_profile(py::module_& module) {
-  module.def("begin_profile", begin_profile);
+  module.def("begin_profile", begin_profile, "trace"_a = false);
   module.def("end_profile", end_profile, "start"_a);
   module.def("set_module", set_module, "name"_a);
   module.def("cycles", cycles);

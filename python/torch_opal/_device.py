@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_opal import _C, _host_access
+from torch_opal import _C, _autograd_thread, _host_access
 
 _NAME = "opal"
 _Device = torch.device | str | int | None
@@ -59,9 +59,7 @@ def register() -> None:
     torch._register_device_module(_NAME, sys.modules[__name__])
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     _host_access.install()
-    # Python handles signals on its main thread alone, so Ctrl-C could not reach a backward pass on
-    # autograd's device thread. The setting is this thread's own, and costs nothing with one device.
-    torch.autograd.set_multithreading_enabled(False)
+    _autograd_thread.install()
 
 
 def _check(device: _Device) -> None:

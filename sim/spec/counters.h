@@ -17,6 +17,8 @@ enum class Counter : std::uint8_t {
   store_cycles,
   // Work done.
   array_macs,
+  array_macs_16bit,  ///< Of array_macs, as is the next.
+  array_macs_8bit,
   vector_operations,
   scratchpad_bytes,
   accumulator_bytes,
@@ -37,9 +39,10 @@ enum class Counter : std::uint8_t {
 };
 
 // clang-format off
-inline constexpr std::array<std::string_view, 23> kCounterNames{
+inline constexpr std::array<std::string_view, 25> kCounterNames{
     "cycles", "commands", "array_cycles", "vector_cycles", "load_cycles", "store_cycles",
-    "array_macs", "vector_operations", "scratchpad_bytes", "accumulator_bytes",
+    "array_macs", "array_macs_16bit", "array_macs_8bit",
+    "vector_operations", "scratchpad_bytes", "accumulator_bytes",
     "bank_conflict_cycles", "host_bytes", "dram_read_bytes", "dram_write_bytes", "dram_row_hits",
     "dram_activates", "time_array", "time_bank_conflict", "time_vector", "time_load", "time_store",
     "time_host_link", "time_launch"};

@@ -79,6 +79,12 @@ struct Hardware {
     DepthwiseEngine depthwise;
   } driver;
 
+  /// Picojoules per counted event. They have no effect on timing.
+  struct Energy {
+    double mac_32bit, mac_16bit, mac_8bit, vector_operation;
+    double scratchpad_byte, accumulator_byte, dram_byte, dram_activate;
+  } energy;
+
   /// What the DRAM can move in one core cycle at best; infinite if nothing limits it.
   double peak_dram_bytes_per_cycle() const;
 };

@@ -62,6 +62,15 @@ struct PowerOfTwo {
   static ParameterValue show(std::int64_t field) { return field; }
 };
 
+struct Picojoules {
+  static std::string words() { return "0 to 1000000, with fractions"; }
+  static std::optional<double> read(const ParameterValue& value) {
+    const auto real = number(value);
+    return real && *real >= 0 && *real <= 1e6 ? real : std::nullopt;
+  }
+  static ParameterValue show(double field) { return field; }
+};
+
 struct Flag {
   static std::string words() { return "true, false"; }
   static std::optional<bool> read(const ParameterValue& value) {
@@ -184,7 +193,7 @@ std::vector<Parameter> declare_all() {
     declare(KEY(dram.burst_bytes), "bytes", 64, PowerOfTwo{16, 1024}, "The unit of every transfer"),
     declare(KEY(dram.page_bytes), "bytes", 4096, PowerOfTwo{64, 1 << 20},
             "The page table's granule; at least a burst"),
-    declare(KEY(dram.mapping), "", "row rank bank column group channel column:16", Mapping{},
+    declare(KEY(dram.mapping), "", "row rank bank column group channel column:4", Mapping{},
             "The digits of a burst's number, most significant first; column:N is the low N columns"),
     declare(KEY(dram.arbitration_bursts), "bursts", 128, Range{1, 65536},
             "The batch that one DMA engine hands to the controller at a time"),
@@ -224,6 +233,24 @@ std::vector<Parameter> declare_all() {
             "Tiles are chosen for the least estimated time, or the fewest array cycles"),
     declare(KEY(driver.depthwise), "", "vector", Choice<DepthwiseEngine>{{"vector", "array"}},
             "The engine for depthwise convolutions"),
+
+    // The defaults are for 45 nm, from M. Horowitz, "Computing's energy problem (and what we can do
+    // about it)", ISSCC 2014.
+    declare(KEY(energy.mac_32bit), "pJ", 4.6, Picojoules{}, "A float32 multiply (3.7) and add (0.9)"),
+    declare(KEY(energy.mac_16bit), "pJ", 2.0, Picojoules{},
+            "A 16-bit float multiply (1.1) and a float32 add (0.9)"),
+    declare(KEY(energy.mac_8bit), "pJ", 0.3, Picojoules{},
+            "An int8 multiply (0.2) and an int32 add (0.1)"),
+    declare(KEY(energy.vector_operation), "pJ", 2.3, Picojoules{},
+            "One lane's instruction: the mean of a float32 multiply and add"),
+    declare(KEY(energy.scratchpad_byte), "pJ", 12.5, Picojoules{},
+            "A byte read or written: 100 pJ for 64 bits of a 1 MB SRAM"),
+    declare(KEY(energy.accumulator_byte), "pJ", 2.5, Picojoules{},
+            "A byte read or written: 20 pJ for 64 bits of a 32 KB SRAM beside its column"),
+    declare(KEY(energy.dram_byte), "pJ", 162.5, Picojoules{},
+            "A byte on the DRAM bus: 1.3 nJ for 64 bits"),
+    declare(KEY(energy.dram_activate), "pJ", 0.0, Picojoules{},
+            "Opening a row, where energy.dram_byte does not include it"),
   };
 }
 

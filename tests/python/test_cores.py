@@ -14,11 +14,13 @@ def run(settings, function, *tensors):
         return result.cpu(), prof.report
 
 
+# Four arrays of 32x32 would ask for more than the default DRAM's 64 bytes a cycle.
+@pytest.mark.parametrize("base", [{"array.rows": 16, "array.cols": 16}, {"dram.model": "ideal"}])
 @pytest.mark.parametrize("key", ["cores", "array.count"])
-def test_four_share_a_compute_bound_product(key):
+def test_four_share_a_compute_bound_product(base, key):
     a, b = torch.randn(2, 1024, 1024)
-    _, one = run({}, torch.mm, a, b)
-    result, four = run({key: 4}, torch.mm, a, b)
+    _, one = run(base, torch.mm, a, b)
+    result, four = run({**base, key: 4}, torch.mm, a, b)
     torch.testing.assert_close(result, a @ b, atol=1e-3, rtol=1e-4)
     assert 3 <= one.total_cycles / four.total_cycles <= 4.1
 

@@ -32,13 +32,20 @@ def test_the_report_equals_that_of_a_full_run(name):
 
 
 @pytest.mark.parametrize("train", [False, True])
-@pytest.mark.parametrize("family", ["distilbert", "gpt2", "llama", "t5"])
+@pytest.mark.parametrize("family", ["distilbert", "gpt2", "llama"])
 def test_a_language_models_report_equals_that_of_a_full_run(family, train, tmp_path):
     sizes = LANGUAGE_MODELS[family][1]
     transformers.AutoConfig.for_model(family, vocab_size=101, **sizes).save_pretrained(tmp_path)
     full, timed = both_ways(f"hf:{tmp_path}", batch=2, seq=9, train=train)
     assert timed == full
     assert not full.fallbacks
+
+
+def test_a_model_that_indexes_by_a_logarithm_needs_values(tmp_path):
+    transformers.AutoConfig.for_model("t5", **LANGUAGE_MODELS["t5"][1]).save_pretrained(tmp_path)
+    options = _workloads.Options(seq=9, values=False)
+    with pytest.raises(Exception, match=r"as an index.*values=False"):
+        _workloads.run(f"hf:{tmp_path}", options, opal.Hardware.load("default"))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,24 @@
+// What the device's trace port reports: when each block was at work.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "sim/spec/units.h"
+
+namespace opal {
+
+/// What a span was spent on: a command by its Opcode, or 0 for a copy over the host link.
+inline constexpr std::array<std::string_view, 6> kSpanNames{"host copy", "load",   "store",
+                                                            "fill",      "matmul", "vector"};
+
+/// The spans of one engine do not overlap: a command that starts behind the last counts from that
+/// one's end.
+struct Span {
+  Cycles start, end;
+  std::uint8_t core;
+  std::uint8_t work;  ///< An index into kSpanNames.
+};
+
+}  // namespace opal
