@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <optional>
 #include <stdexcept>
 
 #include "csrc/driver/descriptors.h"
 #include "sim/spec/array_timing.h"
+#include "sim/spec/dram_mapping.h"
 
 namespace opal::driver {
 namespace {
@@ -92,6 +94,10 @@ class Dimension {
   std::vector<Cut> cuts_;
 };
 
+struct Channels {
+  std::int64_t count = 1, stripe_bytes = 1;
+};
+
 /// What one tile of an operand costs on the DRAM bus.
 class Traffic {
  public:
@@ -100,7 +106,8 @@ class Traffic {
     for (const int dim : dims_) strides_.push_back(physical_stride(access.view, dim));
   }
 
-  double bytes(const Dims& tile) const {
+  double bytes(const Dims& tile, const Channels& channels) const {
+    std::int64_t pitch = channels.stripe_bytes * channels.count;
     std::int64_t run = bytes_of(access_.view.type);
     double runs = 1;
     for (std::size_t i = 0; i < dims_.size(); ++i) {
@@ -111,10 +118,15 @@ class Traffic {
         run = std::max(run * count, run + (count - 1) * stride);
       } else {
         runs *= static_cast<double>(count);
+        if (count > 1) pitch = std::gcd(pitch, stride);
       }
     }
+    // Short runs at a power-of-two pitch keep to some of the channels, while the others idle.
+    const std::int64_t reached = round_up(run, channels.stripe_bytes);
+    const double crowding =
+        runs > 1 && reached < pitch ? static_cast<double>(pitch) / static_cast<double>(reached) : 1;
     // A run wastes about a burst, at its ragged ends and in opening its row.
-    return runs * static_cast<double>(run + burst_bytes_);
+    return crowding * runs * static_cast<double>(run + burst_bytes_);
   }
 
   void describe(Dims& key) const {
@@ -156,6 +168,9 @@ class Search {
   }
 
   Tiling run() {
+    if (hardware_.dram.model == DramModel::banked) {
+      channels_ = {hardware_.dram.channels, channel_stripe_bytes(hardware_.dram)};
+    }
     const Hardware::Array& array = hardware_.array;
     const bool os = array.dataflow == Dataflow::os;
     const std::int64_t depth = macs_per_cell(array, problem_.a.type());
@@ -245,9 +260,9 @@ class Search {
     const double command =
         static_cast<double>(4 * (hardware_.queue.fetch_cycles + hardware_.dma.setup_cycles));
     const double busy = share * std::max({array, vector_per_tile * outputs, command * outputs * k});
-    const double a = a_.bytes(tile_);
-    const double b = b_.bytes(tile_);
-    const double c = c_.bytes(tile_);
+    const double a = a_.bytes(tile_, channels_);
+    const double b = b_.bytes(tile_, channels_);
+    const double c = c_.bytes(tile_, channels_);
     const double exposed = (a + b + c) * std::min(cores, outputs) / bandwidth + vector_per_tile;
 
     for (const bool n_outside : {false, true}) {
@@ -276,6 +291,7 @@ class Search {
   const TilingProblem& problem_;
   const Dims& extents_;
   Traffic a_, b_, c_;
+  Channels channels_;
   Cycles vector_cycles_;
   Dims tile_;
   std::optional<Tiling> best_;

@@ -44,4 +44,23 @@ std::optional<DramMapping> parse_dram_mapping(std::string_view text) {
   return mapping;
 }
 
+std::int64_t channel_stripe_bytes(const Hardware::Dram& dram) {
+  const DramMapping mapping = parse_dram_mapping(dram.mapping).value();
+  const std::int64_t columns = dram.row_bytes / dram.burst_bytes;
+  const std::int64_t low_columns = std::min(mapping.low_columns, columns);
+  // In the order of DramField. The row is never below the channel.
+  const std::array<std::int64_t, 7> radices{1,
+                                            dram.ranks,
+                                            dram.banks_per_group,
+                                            dram.bank_groups,
+                                            columns / low_columns,
+                                            dram.channels,
+                                            low_columns};
+  std::int64_t bytes = dram.burst_bytes;
+  for (auto field = mapping.fields.rbegin(); *field != DramField::channel; ++field) {
+    bytes *= radices[static_cast<std::size_t>(*field)];
+  }
+  return bytes;
+}
+
 }  // namespace opal

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "sim/spec/hardware.h"
+
 namespace opal {
 
 enum class DramField : std::uint8_t { row, rank, bank, group, column, channel, low_column };
@@ -25,5 +27,8 @@ inline constexpr std::string_view kDramMappingRule =
 
 /// Empty if the text breaks `kDramMappingRule`.
 std::optional<DramMapping> parse_dram_mapping(std::string_view text);
+
+/// How many consecutive bytes lie on one channel.
+std::int64_t channel_stripe_bytes(const Hardware::Dram& dram);
 
 }  // namespace opal
