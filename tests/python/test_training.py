@@ -1,7 +1,6 @@
 """Losses, gradients and optimizers' updates: the CPU's, with no fallback."""
 
 import collections
-import contextlib
 import copy
 
 import pytest
@@ -18,34 +17,31 @@ def no_fallback():
         yield
 
 
-@contextlib.contextmanager
-def same_kinks(device, cpu):
+class SameKinks(torch.overrides.TorchFunctionMode):
     """The CPU's ReLUs check the device's inputs against their own, and then take them.
 
     One input that rounds to the other side of zero moves ResNet-18's gradients by up to 3%, as it
     does between float32 and float64 on the CPU. The device must run first.
     """
-    inputs = collections.deque()
 
-    def keep(module, args):
-        inputs.append(args[0].detach().cpu())
+    def __init__(self):
+        super().__init__()
+        self.inputs = collections.deque()
 
-    def take(module, args):
-        assert_matches(inputs[0], args[0].detach())
-        args[0].data.copy_(inputs.popleft())
-
-    with contextlib.ExitStack() as hooks:
-        for network, hook in ((device, keep), (cpu, take)):
-            for module in network.model.modules():
-                if isinstance(module, nn.ReLU | nn.ReLU6):
-                    hooks.enter_context(module.register_forward_pre_hook(hook))
-        yield
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function in (nn.functional.relu, nn.functional.hardtanh):
+            if args[0].is_opal:
+                self.inputs.append(args[0].detach().cpu())
+            else:
+                assert_matches(self.inputs[0], args[0].detach())
+                args[0].data.copy_(self.inputs.popleft())
+        return function(*args, **(kwargs or {}))
 
 
 def assert_same_gradients(device, cpu):
     """Each is judged by its own size, unless it is so small that it is only rounding noise."""
     untouched = copy.deepcopy(cpu)
-    with same_kinks(device, cpu):
+    with SameKinks():
         loss = device.backward()
         cpu.backward()
     assert loss == pytest.approx(untouched.backward(), abs=1e-4)
