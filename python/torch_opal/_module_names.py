@@ -1,12 +1,13 @@
 """Tells the driver which module's `forward` is running, so that records carry its name.
 
-A name is qualified from the outermost module that was called, whose own name is empty.
+A name is qualified from the outermost module that was called, whose own name is empty. In a
+backward pass, an operator has the name of the module whose forward operator it differentiates.
 """
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import torch
@@ -14,6 +15,15 @@ from torch import nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from torch_opal import _C
+from torch_opal._backward_names import NodeNames, around_backward
+
+# The driver keeps one label for each record: the module's name, after this in a backward pass.
+_BACKWARD = "\0<"
+
+
+def split_label(label: str) -> tuple[str, bool]:
+    """A record's module, and whether it ran in a backward pass."""
+    return label.removeprefix(_BACKWARD), label.startswith(_BACKWARD)
 
 
 @dataclass
@@ -65,6 +75,20 @@ class _Tracker(threading.local):
     def __init__(self) -> None:
         self.calls: list[_Call] = []
         self.last_left = ""
+        self.nodes = NodeNames()
+        self._latest_names: dict[int, str] = {}
+        self._session: object = None
+        self._in_backward = False
+        # The name while no call is in progress, and the names that graphs gave, with their depths.
+        self._base = ""
+        self._given: list[tuple[int, str]] = []
+
+    def join(self, session: object) -> None:
+        """Drops the calls that were left over when the hooks were last removed."""
+        if self._session is not session:
+            self._session = session
+            self.calls, self.last_left, self._latest_names = [], "", {}
+            self.nodes.forget_old()
 
     def enter(self, module: nn.Module) -> None:
         for caller in reversed(self.calls):
@@ -72,8 +96,12 @@ class _Tracker(threading.local):
                 self.calls.append(_Call(module, name))
                 break
         else:
-            self.calls.append(_Call(module, self.name, registered=not self.calls))
-        _C.set_module(self.name)
+            # A checkpointed module runs again in the backward pass, without its callers.
+            known = self._latest_names.get(id(module)) if self._in_backward else None
+            name = self.name if known is None else known
+            self.calls.append(_Call(module, name, registered=not self.calls))
+        self._latest_names[id(module)] = name
+        self.publish()
 
     def leave(self, module: nn.Module) -> None:
         # A call may have begun before the hooks were set, or a callee's may have been interrupted.
@@ -82,11 +110,44 @@ class _Tracker(threading.local):
                 self.last_left = self.calls[depth].name
                 del self.calls[depth:]
                 break
-        _C.set_module(self.name)
+        self.publish()
+
+    @contextmanager
+    def named(self, name: str) -> Iterator[None]:
+        self._given.append((len(self.calls), name))
+        self.publish()
+        try:
+            yield
+        finally:
+            self._given.pop()
+            self.publish()
+
+    @contextmanager
+    def backward(self, roots: Iterable[object]) -> Iterator[None]:
+        outer = self.calls, self._given, self._base, self._in_backward
+        self.calls, self._given, self._base, self._in_backward = [], [], self.name, True
+        try:
+            self.publish()
+            with self.nodes.announcing(roots, self._start_node):
+                yield
+        finally:
+            self.calls, self._given, self._base, self._in_backward = outer
+            self.publish()
+
+    def _start_node(self, name: str) -> None:
+        self._base = name
+        self.publish()
+
+    def publish(self) -> None:
+        name = self.name
+        self.nodes.switch(name)
+        _C.set_module(_BACKWARD + name if self._in_backward else name)
 
     @property
     def name(self) -> str:
-        return self.calls[-1].name if self.calls else ""
+        if self._given and self._given[-1][0] >= len(self.calls):
+            return self._given[-1][1]
+        return self.calls[-1].name if self.calls else self._base
 
 
 class _Hooks:
@@ -96,12 +157,18 @@ class _Hooks:
         self._lock = threading.Lock()
         self._users = 0
         self._handles = ExitStack()
-        self._tracker = _Tracker()
+        self._threads = _Tracker()
+        self._session = object()
+
+    @property
+    def _tracker(self) -> _Tracker:
+        self._threads.join(self._session)
+        return self._threads
 
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                self._tracker = _Tracker()
+                self._handles.enter_context(around_backward(self._backward))
                 self._handles.enter_context(register_module_forward_pre_hook(self._before))
                 self._handles.enter_context(
                     register_module_forward_hook(self._after, always_call=True)
@@ -113,7 +180,12 @@ class _Hooks:
             self._users -= 1
             if self._users == 0:
                 self._handles.close()
-                _C.set_module("")
+                self._session = object()
+                self._tracker.publish()
+
+    def _backward(self, roots: Iterable[object]) -> AbstractContextManager[None]:
+        # AOTAutograd runs a backward pass to trace it.
+        return nullcontext() if torch.compiler.is_compiling() else self._tracker.backward(roots)
 
     # Dynamo traces into hooks, and native code there would break its graph.
     def _before(self, module: nn.Module, args: object) -> None:
@@ -132,14 +204,9 @@ class _Hooks:
         """Charges a module's own forward hook to it, although the global hooks have left it."""
         return self.named(self._tracker.last_left if self.is_profiling else "")
 
-    @contextmanager
-    def named(self, name: str) -> Iterator[None]:
-        """Names the operators of a traced graph, whose modules no longer run."""
-        _C.set_module(name)
-        try:
-            yield
-        finally:
-            _C.set_module(self._tracker.name)
+    def named(self, name: str) -> AbstractContextManager[None]:
+        """Names the operators of a traced graph, forward or backward, whose modules do not run."""
+        return self._tracker.named(name) if self.is_profiling else nullcontext()
 
 
 module_names = _Hooks()

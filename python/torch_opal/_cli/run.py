@@ -19,7 +19,7 @@ from torch_opal._cli.options import (
 )
 from torch_opal._cli.progress import Progress
 from torch_opal._cli.status import CHECK_FAILED
-from torch_opal._report import require_savable
+from torch_opal._report import require_savable, shows_trace
 from torch_opal._workloads import Observer, Options, Workload
 from torch_opal._workloads.comparison import Verdict
 
@@ -43,7 +43,15 @@ def run(
     ] = False,
     reports: Annotated[
         list[Path] | None,
-        typer.Option("--report", metavar="FILE", help="Save the report as .json. Repeatable."),
+        typer.Option(
+            "--report",
+            metavar="FILE",
+            help="Save as .json, .csv, .html or .trace.json. Repeatable.",
+        ),
+    ] = None,
+    by_module: Annotated[
+        int | None,
+        typer.Option("--by-module", metavar="DEPTH", min=0, help="Print modules, not operators."),
     ] = None,
 ) -> None:
     """Profile a forward pass or training step, without the upload of weights and inputs."""
@@ -57,10 +65,11 @@ def run(
         require_savable(path)
 
     terminal = _Terminal(name, options, check)
-    report = _workloads.run(name, options, hardware, terminal)
+    trace = any(map(shows_trace, reports or []))
+    report = _workloads.run(name, options, hardware, terminal, trace=trace)
     for path in reports or []:
         report.save(path)
-    print(report)
+    print(report if by_module is None else report.module_table(by_module))
     if verdict := terminal.verdict:
         print(f"check {'passed' if verdict.passed else 'FAILED'}: {verdict.reason}")
         if not verdict.passed:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Any
 
+from torch_opal._report.costs import STALL_CAUSES
 from torch_opal._report.record import OpRecord
 
 if TYPE_CHECKING:
@@ -13,6 +14,20 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 LIMIT_MIB = 1024
+
+_FIGURES = [f.name for f in fields(OpRecord) if f.type in ("int", "float")]
+_COUNT = {"type": "integer", "minimum": 0}
+# Written for other readers, with their schemas. Opal derives them from the counters again.
+_DERIVED = {
+    "row_hit_rate": {"type": "number", "minimum": 0, "maximum": 1},
+    "busy_cycles": _COUNT,
+    "stalls": {
+        "description": "Cycles by cause. With busy_cycles they add up to cycles.",
+        "type": "object",
+        "additionalProperties": _COUNT,
+        "required": list(STALL_CAUSES),
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -29,9 +44,26 @@ def render(report: Report) -> str:
     head = StoredReport(
         FORMAT_VERSION, report.versions, dict(report.hardware), report.total_cycles, ops=[]
     )
-    records = ",".join(f"\n    {json.dumps(asdict(op))}" for op in report.ops)
+    records = ",".join(f"\n    {json.dumps(_entry(op))}" for op in report.ops)
     before, _, after = json.dumps(asdict(head), indent=2).rpartition("[]")
     return f"{before}[{records}\n  ]{after}\n"
+
+
+def _entry(op: OpRecord) -> dict[str, object]:
+    return asdict(op) | {name: getattr(op, name) for name in _DERIVED}
+
+
+def schema() -> dict[str, Any]:
+    """The JSON Schema of what `render` writes."""
+    import pydantic
+
+    document = pydantic.TypeAdapter(StoredReport).json_schema()
+    document["properties"]["format_version"]["const"] = FORMAT_VERSION
+    record = document["$defs"]["OpRecord"]
+    record["properties"] |= _DERIVED
+    record["required"] += _DERIVED
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, **document, "title": "Opal report"}
 
 
 def parse(text: str) -> StoredReport:
@@ -44,6 +76,15 @@ def parse(text: str) -> StoredReport:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise ValueError(f"opal: not an Opal report, or damaged: {place}: {first['msg']}") from None
+    for index, op in enumerate(stored.ops):
+        for name, value in (
+            *((name, getattr(op, name)) for name in _FIGURES),
+            *op.counters.items(),
+        ):
+            if not 0 <= value < 2**100:
+                raise ValueError(
+                    f"opal: the report is damaged: ops.{index}: {name} is out of range"
+                )
     if (total := sum(op.cycles for op in stored.ops)) != stored.total_cycles:
         raise ValueError(
             f"opal: the report is damaged: total_cycles is {stored.total_cycles}, but its "
@@ -57,6 +98,8 @@ def _require_known_version(text: str) -> None:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"opal: not JSON, or cut short: {error}") from None
+    if isinstance(document, dict) and "traceEvents" in document:
+        raise ValueError("opal: not an Opal report, but a trace; save the report as plain .json")
     version = document.get("format_version") if isinstance(document, dict) else None
     if type(version) is not int or version < 1:
         raise ValueError("opal: not an Opal report: it has no valid format_version")

@@ -9,6 +9,8 @@ from typing import Any, Literal
 import torch
 
 from torch_opal._hardware import Hardware
+from torch_opal._module_names import split_label
+from torch_opal._report import costs
 
 # The device's counters that are attributes of a record; the others are in its `counters`.
 _HEADLINE_COUNTERS = ("cycles", "array_cycles", "dram_read_bytes", "dram_write_bytes")
@@ -21,8 +23,31 @@ class TensorInfo:
     layout: str
 
 
+class Counted:
+    """What is read from the counters of a record, or of a sum of records."""
+
+    __slots__ = ()
+    counters: dict[str, int]
+
+    @property
+    def busy_cycles(self) -> int:
+        """The cycles in which an array worked."""
+        return self.counters.get("time_array", 0)
+
+    @property
+    def stalls(self) -> dict[str, int]:
+        """The other cycles, by cause."""
+        return {cause: self.counters.get(f"time_{cause}", 0) for cause in costs.STALL_CAUSES}
+
+    @property
+    def row_hit_rate(self) -> float:
+        """The share of DRAM bursts that found their row open."""
+        hits = self.counters.get("dram_row_hits", 0)
+        return hits / (hits + self.counters.get("dram_activates", 0)) if hits else 0.0
+
+
 @dataclass(frozen=True, slots=True)
-class OpRecord:
+class OpRecord(Counted):
     """One operator, transfer or layout conversion.
 
     Attributes:
@@ -34,6 +59,9 @@ class OpRecord:
         macs: The multiply-accumulates of the mathematical operator.
         dram_read_bytes: As moved on the bus, in whole bursts; so is `dram_write_bytes`.
         utilisation: `macs` as a share of what the arrays could have done in `cycles`.
+        phase: "backward" while autograd runs a backward pass, and otherwise "forward".
+        bound: What limits its speed.
+        energy_pj: Its counted events, priced by the hardware's `energy.*` keys.
         counters: The device's other performance counters, by name.
     """
 
@@ -49,13 +77,10 @@ class OpRecord:
     dram_read_bytes: int
     dram_write_bytes: int
     utilisation: float
+    phase: Literal["forward", "backward"]
+    bound: costs.Bound
+    energy_pj: float
     counters: dict[str, int] = field(hash=False, repr=False)
-
-    @property
-    def row_hit_rate(self) -> float:
-        """The share of DRAM bursts that found their row open."""
-        hits = self.counters.get("dram_row_hits", 0)
-        return hits / (hits + self.counters.get("dram_activates", 0)) if hits else 0.0
 
     @classmethod
     def from_driver(cls, record: Mapping[str, Any], hardware: Hardware) -> OpRecord:
@@ -66,9 +91,13 @@ class OpRecord:
         if headline["array_cycles"] and headline["cycles"]:
             peak = hardware._peak_macs_per_cycle(_factor_bits(inputs))
             utilisation = macs / (peak * headline["cycles"])
+        module, backward = split_label(record["module"])
         return cls(
             name=record["name"],
-            module=record["module"],
+            module=module,
+            phase="backward" if backward else "forward",
+            bound=costs.bound(record["counters"], hardware),
+            energy_pj=costs.energy_pj(record["counters"], hardware),
             kind=record["kind"],
             note=record["note"],
             inputs=inputs,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,14 +12,27 @@ import torch
 from torch_opal import _files
 from torch_opal._errors import blaming, import_extra
 from torch_opal._hardware import Hardware
-from torch_opal._report import json_format, rows, table
+from torch_opal._report import csv_format, json_format, notebook, rollup, rows, table, trace_format
 from torch_opal._report.record import OpRecord
+from torch_opal._report.trace import Span
 from torch_opal._version import __version__
 
 if TYPE_CHECKING:
     import pandas
 
-_WRITERS: dict[str, Callable[[Report], str]] = {".json": json_format.render}
+
+def _render_page(report: Report) -> str:
+    from torch_opal._report import html_format  # Only a page needs its template.
+
+    return html_format.render(report)
+
+
+_WRITERS: dict[str, Callable[[Report], str]] = {
+    ".json": json_format.render,
+    ".csv": csv_format.render,
+    ".html": _render_page,
+    ".trace.json": trace_format.render,
+}
 
 
 def _current_versions() -> dict[str, str]:
@@ -33,10 +46,15 @@ class Report:
     hardware: Hardware
     ops: list[OpRecord] = field(hash=False)
     versions: dict[str, str] = field(default_factory=_current_versions, compare=False)
+    trace: Sequence[Span] | None = field(default=None, compare=False)
 
     @property
     def total_cycles(self) -> int:
         return sum(op.cycles for op in self.ops)
+
+    @property
+    def energy_pj(self) -> float:
+        return sum((op.energy_pj for op in self.ops), 0.0)
 
     @property
     def fallbacks(self) -> list[OpRecord]:
@@ -47,6 +65,17 @@ class Report:
     def conversions(self) -> list[OpRecord]:
         """The records that changed a layout."""
         return [op for op in self.ops if op.kind == "conversion"]
+
+    def by_module(self, depth: int | None = None) -> list[rollup.Rollup]:
+        """Each module's records added up, in order of first use. Every record counts once.
+
+        With a `depth`, names are cut to that many parts, so a module includes those below it.
+        """
+        return rollup.by_module(self.ops, depth)
+
+    def module_table(self, depth: int | None = None) -> str:
+        """`by_module` as a table."""
+        return table.render_modules(self, depth)
 
     def save(self, path: _files.StrPath) -> None:
         """Writes the form that the suffix names. A failure leaves an existing file as it was."""
@@ -63,10 +92,13 @@ class Report:
     def to_dataframe(self) -> pandas.DataFrame:
         """A pandas DataFrame with a row for each record, and a column for each counter."""
         frame = import_extra("pandas", extra="pandas").DataFrame
-        return frame(map(rows.flatten, self.ops)) if self.ops else frame(columns=rows.COLUMNS)
+        return frame(list(map(rows.flatten, self.ops)), columns=rows.columns(self.ops))
 
     def __str__(self) -> str:
         return table.render(self)
+
+    def _repr_html_(self) -> str:
+        return notebook.render(self)
 
     def __repr__(self) -> str:
         return f"<Report of {len(self.ops):,} operators, {self.total_cycles:,} cycles>"
@@ -78,10 +110,18 @@ def require_savable(path: Path) -> None:
     _files.require_writable(path)
 
 
-def _writer_for(path: Path) -> Callable[[Report], str]:
-    name = path.name.lower()
+def shows_trace(path: Path) -> bool:
+    """Whether the form that the suffix names has a use for a trace."""
+    return _suffix(path) in (".trace.json", ".html")
+
+
+def _suffix(path: Path) -> str:
     # A trace is another format than a report, although its name ends in .json too.
-    suffix = ".trace.json" if name.endswith(".trace.json") else path.suffix.lower()
+    return ".trace.json" if path.name.lower().endswith(".trace.json") else path.suffix.lower()
+
+
+def _writer_for(path: Path) -> Callable[[Report], str]:
+    suffix = _suffix(path)
     if suffix not in _WRITERS:
         raise ValueError(
             f'opal: cannot save a report as {path}: the suffix is "{suffix}", and must be '

@@ -12,46 +12,73 @@ from rich.cells import cell_len
 from torch_opal._hardware import nearest_preset
 from torch_opal._hardware_file import spell
 from torch_opal._report.record import OpRecord
+from torch_opal._report.rollup import Rollup
 
 if TYPE_CHECKING:
     from torch_opal._report.report import Report
 
 WIDTH = 100
-_HEADINGS = ("module", "operator", "cycles", "share", "MACs", "util", "read B", "write B")
+_FIGURES = ("cycles", "share", "MACs", "util", "DRAM B", "bound")
 _GAP = "  "
 _MARKS = {"fallback": "*", "conversion": "~"}
 
 
 def render(report: Report) -> str:
-    total = report.total_cycles
-    rows = [
-        _HEADINGS,
-        *(_row(op.module, _label(op), [op], total) for op in report.ops),
-        _row("total", f"{len(report.ops):,} operators", report.ops, total),
+    return _lay_out(operator_rows(report), report)
+
+
+def render_modules(report: Report, depth: int | None) -> str:
+    return _lay_out(module_rows(report, depth), report)
+
+
+def operator_rows(report: Report) -> list[tuple[str, ...]]:
+    """The headings, a row for each record, and the total."""
+    total = Rollup.of(report.ops, "total")
+    return [
+        ("module", "operator", *_FIGURES),
+        *(_row(op, _label(op), total.cycles) for op in report.ops),
+        _row(total, f"{total.operators:,} operators", total.cycles),
     ]
+
+
+def module_rows(report: Report, depth: int | None) -> list[tuple[str, ...]]:
+    total = Rollup.of(report.ops, "total")
+    return [
+        ("module", "ops", *_FIGURES, "row hits", "pJ"),
+        *(
+            (
+                *_row(part, f"{part.operators:,}", total.cycles),
+                f"{part.row_hit_rate:.0%}" if part.row_hit_rate else "-",
+                _rounded(round(part.energy_pj)),
+            )
+            for part in (*report.by_module(depth), total)
+        ),
+    ]
+
+
+def _lay_out(rows: Sequence[Sequence[str]], report: Report) -> str:
     widths = _column_widths(rows)
     heading, *body, footing = (_line(row, widths) for row in rows)
     rule = "-" * len(heading)
-    summary = (line for text in _summary(report) for line in textwrap.wrap(text, WIDTH))
-    return "\n".join([heading, rule, *body, rule, footing, "", *summary])
+    notes = (line for text in summary(report) for line in textwrap.wrap(text, WIDTH))
+    return "\n".join([heading, rule, *body, rule, footing, "", *notes])
 
 
 def _label(op: OpRecord) -> str:
-    return _MARKS.get(op.kind, "") + op.name.removeprefix("aten::")
+    backward = "<" if op.phase == "backward" else ""
+    return backward + _MARKS.get(op.kind, "") + op.name.removeprefix("aten::")
 
 
-def _row(module: str, operator: str, ops: Sequence[OpRecord], total: int) -> tuple[str, ...]:
-    cycles = sum(op.cycles for op in ops)
-    busy = sum(op.utilisation * op.cycles for op in ops)
+def _row(part: OpRecord | Rollup, label: str, total: int) -> tuple[str, ...]:
     return (
-        _printable(module),
-        _printable(operator),
-        f"{cycles:,}",
-        f"{cycles / total:.1%}" if total else "-",
-        _rounded(sum(op.macs for op in ops)),
-        f"{busy / cycles:.0%}" if busy else "-",
-        _rounded(sum(op.dram_read_bytes for op in ops)),
-        _rounded(sum(op.dram_write_bytes for op in ops)),
+        _printable(part.module),
+        _printable(label),
+        f"{part.cycles:,}",
+        f"{part.cycles / total:.1%}" if total else "-",
+        _rounded(part.macs),
+        f"{part.utilisation:.0%}" if part.utilisation else "-",
+        _rounded(part.dram_read_bytes + part.dram_write_bytes),
+        part.bound,
     )
 
 
@@ -75,7 +102,7 @@ def _printable(name: str) -> str:
 def _column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
     """Numbers keep their width; the two names share the rest, the longer giving way first."""
     module, operator, *numbers = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
-    room = WIDTH - sum(numbers) - len(_GAP) * (len(_HEADINGS) - 1)
+    room = WIDTH - sum(numbers) - len(_GAP) * (len(numbers) + 1)
     operator = min(operator, max(room - module, room // 2))
     return [min(module, room - operator), operator, *numbers]
 
@@ -96,7 +123,7 @@ def _fit(name: str, width: int) -> str:
     return fitted + " " * (width - cell_len(fitted))
 
 
-def _summary(report: Report) -> Iterator[str]:
+def summary(report: Report) -> Iterator[str]:
     name, changes = nearest_preset(report.hardware)
     settings = ", ".join(f"{key}={spell(value)}" for key, value in changes.items())
     clock_mhz = report.hardware["clock_mhz"]
@@ -104,6 +131,20 @@ def _summary(report: Report) -> Iterator[str]:
         f"{report.total_cycles:,} cycles, {report.total_cycles / clock_mhz / 1000:,.3f} ms at "
         f"{clock_mhz:,} MHz, on {name}" + (f" with {settings}" if changes else "")
     )
+    total = Rollup.of(report.ops)
+    if total.cycles:
+        times = {"array": total.busy_cycles, **total.stalls}
+        shares = (f"{cause} {n / total.cycles:.1%}" for cause, n in times.items() if n)
+        yield f"Time: {', '.join(shares)}"
+        hits = (
+            f", {total.row_hit_rate:.1%} row hits" if total.counters.get("dram_activates") else ""
+        )
+        yield (
+            f"DRAM: {total.dram_read_bytes:,} bytes read, {total.dram_write_bytes:,} written{hits}. "
+            f"Energy: {total.energy_pj / 1e6:,.3f} uJ"
+        )
+    if total.backward_cycles:
+        yield f"< In a backward pass: {total.backward_cycles / total.cycles:.1%} of the cycles"
     for ops, meaning in (
         (report.fallbacks, "Ran on the CPU, and charged for transfers only"),
         (report.conversions, "Changed a layout"),

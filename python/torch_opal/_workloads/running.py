@@ -30,7 +30,12 @@ class Observer:
 
 
 def run(
-    name: str, options: Options, hardware: Hardware, observer: Observer | None = None
+    name: str,
+    options: Options,
+    hardware: Hardware,
+    observer: Observer | None = None,
+    *,
+    trace: bool = False,
 ) -> Report:
     """Profiles a forward pass or a training step, without the upload of weights and inputs."""
     observer = observer or Observer()
@@ -47,7 +52,7 @@ def run(
                 with blaming(options.layouts):
                     apply_layouts(workload.model, plan)
             step = TrainingStep(workload) if options.train else workload.forward
-        with profile() as recording, observer.stage("simulating", simulated=True):
+        with profile(trace=trace) as recording, observer.stage("simulating", simulated=True):
             outputs = step()
         observer.finished(workload, outputs)
     return recording.report

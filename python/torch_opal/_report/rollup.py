@@ -1,0 +1,66 @@
+"""Records added up, by module or as a whole."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from torch_opal._report.costs import Bound
+from torch_opal._report.record import Counted, OpRecord
+
+
+@dataclass(frozen=True, slots=True)
+class Rollup(Counted):
+    """The sum of some records, with their numeric attributes.
+
+    Attributes:
+        operators: How many records there are.
+        backward_cycles: The part of `cycles` that was spent in backward passes.
+        bound: What bounds the operators that take most of `cycles`.
+    """
+
+    module: str
+    operators: int
+    cycles: int
+    backward_cycles: int
+    array_cycles: int
+    macs: int
+    dram_read_bytes: int
+    dram_write_bytes: int
+    utilisation: float
+    energy_pj: float
+    bound: Bound
+    counters: dict[str, int] = field(hash=False, repr=False)
+
+    @classmethod
+    def of(cls, ops: Sequence[OpRecord], module: str = "") -> Rollup:
+        counters: Counter[str] = Counter()
+        bounds: Counter[Bound] = Counter()
+        for op in ops:
+            counters.update(op.counters)
+            bounds[op.bound] += op.cycles
+        cycles = bounds.total()
+        return cls(
+            module=module,
+            operators=len(ops),
+            cycles=cycles,
+            backward_cycles=sum(op.cycles for op in ops if op.phase == "backward"),
+            array_cycles=sum(op.array_cycles for op in ops),
+            macs=sum(op.macs for op in ops),
+            dram_read_bytes=sum(op.dram_read_bytes for op in ops),
+            dram_write_bytes=sum(op.dram_write_bytes for op in ops),
+            utilisation=sum(op.utilisation * op.cycles for op in ops) / cycles if cycles else 0.0,
+            energy_pj=sum((op.energy_pj for op in ops), 0.0),
+            bound=max(bounds, key=bounds.__getitem__, default="none"),
+            counters=dict(counters),
+        )
+
+
+def by_module(ops: Sequence[OpRecord], depth: int | None) -> list[Rollup]:
+    if depth is not None and (type(depth) is not int or depth < 0):
+        raise ValueError(f"opal: depth must be None or a whole number from 0 up, not {depth!r}")
+    groups: dict[str, list[OpRecord]] = {}
+    for op in ops:
+        groups.setdefault(".".join(op.module.split(".")[:depth]), []).append(op)
+    return [Rollup.of(members, module) for module, members in groups.items()]
