@@ -1,0 +1,86 @@
+"""A report as one HTML page, which draws itself from the data in it and loads nothing."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from importlib.resources import files
+from string import Template
+from typing import TYPE_CHECKING
+
+from torch_opal._hardware import Hardware, nearest_preset
+from torch_opal._hardware_file import spell
+from torch_opal._report import costs, html_timeline
+from torch_opal._report.record import OpRecord, TensorInfo
+
+if TYPE_CHECKING:
+    from torch_opal._report.report import Report
+
+_SCRIPTS = ("elements.js", "timeline.js", "roofline.js", "table.js", "page.js")
+_ATTRIBUTES = ("name", "module", "phase", "kind", "note", "bound", "cycles", "macs")
+
+
+def render(report: Report) -> str:
+    script = "\n".join(map(_asset, _SCRIPTS))
+    return Template(_asset("page.html")).substitute(
+        style=_asset("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        # Without a "<", no name can end the element that holds the data.
+        data=json.dumps(_data(report), separators=(",", ":")).replace("<", r"\u003c"),
+    )
+
+
+def _asset(name: str) -> str:
+    return (files("torch_opal._report") / "html_page" / name).read_text(encoding="utf-8")
+
+
+def _data(report: Report) -> dict[str, object]:
+    preset, changes = nearest_preset(report.hardware)
+    records = [_record(op) for op in report.ops]
+    return {
+        "preset": preset,
+        "changes": list(changes),
+        "hardware": {key: spell(value) for key, value in report.hardware.items()},
+        "clock_mhz": report.hardware["clock_mhz"],
+        "versions": report.versions,
+        "fields": list(records[0]) if records else [],
+        "records": [list(record.values()) for record in records],
+        "timeline": html_timeline.lanes(report),
+        "roofs": {"array": _array_roofs(report), "dram": _dram_roof(report.hardware)},
+    }
+
+
+def _record(op: OpRecord) -> dict[str, object]:
+    return {
+        **{name: getattr(op, name) for name in _ATTRIBUTES},
+        "tensors": f"{_tensors(op.inputs)} → {_tensors(op.outputs)}",
+        # Every number adds up over operators, so that the page can total any group of them.
+        "full_cycles": round(op.utilisation * op.cycles, 3),
+        "read": op.dram_read_bytes,
+        "written": op.dram_write_bytes,
+        "row_hits": op.counters.get("dram_row_hits", 0),
+        "activates": op.counters.get("dram_activates", 0),
+        "energy_pj": round(op.energy_pj, 3),
+        "array": op.busy_cycles,
+        **op.stalls,
+    }
+
+
+def _tensors(tensors: tuple[TensorInfo, ...]) -> str:
+    return ", ".join(f"{t.dtype}{list(t.shape)} {t.layout}".rstrip() for t in tensors)
+
+
+def _array_roofs(report: Report) -> dict[int, int]:
+    """Peak MACs a cycle, for each operand width that the arrays worked on."""
+    every, half, byte = (
+        sum(op.counters.get(f"array_macs{width}", 0) for op in report.ops)
+        for width in ("", "_16bit", "_8bit")
+    )
+    used = [bits for bits, macs in {32: every - half - byte, 16: half, 8: byte}.items() if macs]
+    return {bits: report.hardware._peak_macs_per_cycle(bits) for bits in used or [32]}
+
+
+def _dram_roof(hardware: Hardware) -> float | None:
+    return None if hardware["dram.model"] == "ideal" else costs._dram_bytes_per_cycle(hardware)

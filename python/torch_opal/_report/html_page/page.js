@@ -1,0 +1,131 @@
+// Reads the report's data, and fills in each part of the page.
+
+const SUMS = [
+  ...["cycles", "full_cycles", "macs", "read", "written", "row_hits", "activates", "energy_pj"],
+  ...Object.keys(CAUSES),
+];
+const utilisation = (row) => ratio(row.full_cycles, row.cycles);
+const rowHitRate = (row) => ratio(row.row_hits, row.row_hits + row.activates);
+const joules = (pj) => rounded(pj / 1e12, "J");
+const bytes = (count) => rounded(count, "B");
+
+function readOperators({ fields, records }) {
+  let start = 0;
+  return records.map((values, index) => {
+    const op = Object.fromEntries(fields.map((field, i) => [field, values[i]]));
+    const marks = [op.phase, op.kind].filter((mark) => !["forward", "native"].includes(mark));
+    op.label = op.name.replace(/^aten::/, "") + (marks.length ? ` (${marks.join(", ")})` : "");
+    op.words = [op.module, op.name, op.phase, op.kind, op.bound, op.tensors].join(" ").toLowerCase();
+    Object.assign(op, { index, start });
+    start += op.cycles;
+    return op;
+  });
+}
+
+const addUp = (ops) =>
+  Object.fromEntries(SUMS.map((key) => [key, ops.reduce((sum, op) => sum + op[key], 0)]));
+
+function byModule(ops, depth) {
+  const groups = new Map();
+  for (const op of ops) {
+    const module = op.module.split(".").slice(0, depth).join(".");
+    if (!groups.has(module)) groups.set(module, []);
+    groups.get(module).push(op);
+  }
+  return [...groups].map(([module, group]) => ({ module, count: group.length, ...addUp(group) }));
+}
+
+function showSetting({ preset, changes, hardware, versions }) {
+  const setting = (key) => `${key} = ${hardware[key]}`;
+  const changed = changes.length ? ` with ${changes.map(setting).join(", ")}` : "";
+  const software = Object.entries(versions).map((pair) => pair.join(" "));
+  byId("setting").textContent = [`Hardware: ${preset}${changed}`, ...software].join(" · ");
+  for (const key of Object.keys(hardware)) {
+    const attributes = changes.includes(key) ? { class: "changed" } : {};
+    byId("hardware").append(html("li", attributes, setting(key)));
+  }
+}
+
+function showSummary(ops, total, mhz) {
+  const ofKind = (kind) => counted(ops.filter((op) => op.kind === kind).length, kind);
+  const seconds = total.cycles / mhz / 1e6;
+  for (const [title, figure, remark] of [
+    ["Cycles", exact(total.cycles), `${rounded(seconds, "s")} at ${exact(mhz)} MHz`],
+    ["Array utilisation", percent(utilisation(total)), rounded(total.macs, "MACs")],
+    ["DRAM traffic", bytes(total.read + total.written), `${percent(rowHitRate(total))} row hits`],
+    ["Energy", joules(total.energy_pj), "from counted events"],
+    ["Operators", exact(ops.length), `${ofKind("fallback")}, ${ofKind("conversion")}`],
+  ]) {
+    const value = html("dd", {}, html("b", {}, figure), html("small", {}, remark));
+    byId("summary").append(html("div", {}, html("dt", {}, title), value));
+  }
+}
+
+function showStalls(total) {
+  for (const [cause, title] of Object.entries(CAUSES)) {
+    byId("stalls").append(
+      html("span", {}, title),
+      stack(total, total.cycles, [cause]),
+      html("span", { class: "number", "data-cause": cause }, exact(total[cause])),
+      html("small", { class: "number" }, percent(ratio(total[cause], total.cycles))),
+    );
+  }
+}
+
+function showTables(ops, total) {
+  const orDash = (show) => (value) => (value ? show(value) : "–");
+  const module = { title: "Module", value: (row) => row.module || "(top level)" };
+  const figures = [
+    { title: "Cycles", value: (row) => row.cycles, show: exact },
+    { title: "Share", value: (row) => ratio(row.cycles, total.cycles), show: percent },
+    {
+      title: "Stalls",
+      value: (row) => ratio(row.cycles - row.array, row.cycles),
+      show: (_, row) => stack(row, row.cycles),
+    },
+    { title: "MACs", value: (row) => row.macs, show: orDash(rounded) },
+    { title: "Util.", value: utilisation, show: orDash(percent) },
+    { title: "Read", value: (row) => row.read, show: orDash(bytes) },
+    { title: "Written", value: (row) => row.written, show: orDash(bytes) },
+    { title: "Row hits", value: rowHitRate, show: orDash(percent) },
+    { title: "Energy", value: (row) => row.energy_pj, show: orDash(joules) },
+  ];
+  const hint = (op) => [op.name, op.tensors, op.note].join("\n").trim();
+  const names = [
+    { title: "#", value: (op) => op.index, show: String, ascends: true },
+    module,
+    { title: "Operator", value: (op) => op.label, hint },
+    { title: "Bound", value: (op) => op.bound },
+  ];
+  const count = { title: "Operators", value: (row) => row.count, show: exact };
+  const showOperators = sortableTable(byId("operators"), [...names, ...figures], "Cycles");
+  const showModules = sortableTable(byId("modules"), [module, count, ...figures], "Cycles");
+
+  const deepest = ops.reduce((most, op) => Math.max(most, op.module.split(".").length), 1);
+  for (let depth = 1; depth <= deepest; depth++) byId("depth").append(html("option", {}, depth));
+  byId("depth").value = Math.min(2, deepest);
+
+  function refresh() {
+    const words = byId("filter").value.toLowerCase().split(/\s+/);
+    const chosen = ops.filter((op) => words.every((word) => op.words.includes(word)));
+    const share = percent(ratio(addUp(chosen).cycles, total.cycles));
+    byId("matches").textContent =
+      `${exact(chosen.length)} of ${exact(ops.length)}, with ${share} of the cycles.`;
+    showOperators(chosen);
+    showModules(byModule(chosen, Number(byId("depth").value)));
+  }
+  byId("filter").oninput = byId("depth").onchange = refresh;
+  refresh();
+}
+
+{
+  const data = JSON.parse(byId("data").textContent);
+  const ops = readOperators(data);
+  const total = addUp(ops);
+  showSetting(data);
+  showSummary(ops, total, data.clock_mhz);
+  showStalls(total);
+  showRoofline(data.roofs, ops);
+  showTimeline(data.timeline, ops, total.cycles);
+  showTables(ops, total);
+}
