@@ -10,6 +10,7 @@ from torch_opal import _dlpack, _module_apply, _skipped_values
 from torch_opal._C import DeviceFault, is_opaque
 from torch_opal._configure import configure
 from torch_opal._device import register as _register_device
+from torch_opal._diff import diff
 from torch_opal._dram import measure_dram
 from torch_opal._hardware import Hardware
 from torch_opal._layouts import gradients as _gradients
@@ -22,6 +23,7 @@ from torch_opal._layouts.tensors import device_bytes, layout_of, relayout_, to_l
 from torch_opal._operators.int8 import int8_conv2d
 from torch_opal._profile import profile
 from torch_opal._report import Report
+from torch_opal._sweep import sweep
 from torch_opal._version import __version__
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "apply_layouts",
     "configure",
     "device_bytes",
+    "diff",
     "int8_conv2d",
     "is_opaque",
     "layout_of",
@@ -42,6 +45,7 @@ __all__ = [
     "profile",
     "relayout_",
     "search_layouts",
+    "sweep",
     "to_layout",
 ]
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from torch_opal._cli import hw, layouts, run
+from torch_opal._cli import diff, hw, layouts, run, sweep
 from torch_opal._cli.status import refusing_bad_input
 from torch_opal._version import __version__
 
@@ -16,6 +16,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(refusing_bad_input(run.run))
+app.command()(refusing_bad_input(diff.diff))
+app.command()(refusing_bad_input(sweep.sweep))
 app.command()(refusing_bad_input(hw.hw))
 app.add_typer(layouts.app, name="layouts")
 

@@ -1,0 +1,72 @@
+"""One point of a sweep: what decides its result, and the result."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from torch_opal._hardware import Hardware
+from torch_opal._version import __version__
+from torch_opal._workloads import Options
+
+
+@dataclass(frozen=True)
+class Point:
+    """`files` are those that it reads, and `environment` is what `describe_environment` gave."""
+
+    workload: str
+    options: Options
+    hardware: Hardware
+    files: tuple[Path, ...]
+    environment: dict[str, str]
+
+    @cached_property
+    def key(self) -> str:
+        """Names the stored result, so that no point can be given the result of another."""
+        facts = [self.workload, asdict(self.options), dict(self.hardware), self.environment]
+        text = json.dumps(facts, sort_keys=True, default=str)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def require_same_environment(self) -> None:
+        for name, found in describe_environment(self.files).items():
+            if found != (expected := self.environment[name]):
+                raise ValueError(
+                    f"opal: {name} is {found} on the worker, but was {expected} where the sweep "
+                    "started"
+                )
+
+
+@dataclass(frozen=True)
+class Totals:
+    total_cycles: int
+    time_ms: float
+    energy_pj: float
+    macs: int
+    dram_read_bytes: int
+    dram_write_bytes: int
+    fallbacks: int
+    conversions: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Either totals, with the report as JSON until it is stored, or an error."""
+
+    totals: Totals | None = None
+    error: str = ""
+    report: str = field(default="", repr=False)
+
+
+def describe_environment(files: tuple[Path, ...]) -> dict[str, str]:
+    # A local version, such as "+cpu", names a build of the same release.
+    facts = {"Opal": __version__, "PyTorch": str(torch.__version__).partition("+")[0]}
+    for path in files:
+        try:
+            with path.open("rb") as file:
+                facts[str(path)] = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+        except OSError as error:
+            raise type(error)(f"opal: cannot read {path}: {error.strerror}") from None
+    return facts

@@ -1,0 +1,105 @@
+"""`sweep`: runs the points that a folder lacks, and writes the results."""
+
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch_opal import _files
+from torch_opal._hardware import Hardware, as_hardware
+from torch_opal._sweep import grid, plot, results
+from torch_opal._sweep.cluster import run_on_cluster
+from torch_opal._sweep.pool import run_locally
+from torch_opal._sweep.store import Store
+
+RESULTS_FILE, PLOT_FILE = "results.csv", "pareto.png"
+_MOST_DEFAULT_JOBS = 8  # Each holds a copy of PyTorch and of the model.
+_REWRITE_SECONDS = 1.0
+
+
+def sweep(
+    workload: str,
+    vary: Mapping[str, Iterable[Any]],
+    out: _files.StrPath,
+    *,
+    hw: Hardware | _files.StrPath = "default",
+    scheduler: str | None = None,
+    jobs: int | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """Profiles a workload at every point of a grid, and returns the rows of `results.csv`.
+
+    Args:
+        workload: As `opal run` takes it, such as "timm:resnet18" or "FILE.py:FUNCTION".
+        vary: Lists of values, by hardware key or option.
+        out: The folder for the results. Points that it already holds do not run again.
+        hw: The hardware that the varied keys change.
+        scheduler: The address of a Dask scheduler. Without it, local processes do the work.
+        jobs: How many local processes. The default is one to a core, up to 8.
+        progress: Whether each point gets a line on standard error as it ends.
+        options: Those of `opal run` that all points share: batch, seq, dtype, train, values,
+            layouts.
+    """
+    jobs = _count_jobs(jobs, scheduler)
+    cells = grid.lay_out(workload, vary, as_hardware(hw), options)
+    folder, keys = Path(out), list(vary)
+    store = Store(folder)
+    points = {cell.point.key: cell.point for cell in cells if cell.point}
+    choices = {cell.point.key: results.choices_of(cell) for cell in cells if cell.point}
+    outcomes = {key: found for key, point in points.items() if (found := store.load(point))}
+    missing = [point for key, point in points.items() if key not in outcomes]
+
+    def say(line: str) -> None:
+        if progress:
+            print(line, file=sys.stderr, flush=True)
+
+    def write_table() -> list[results.Row]:
+        rows = results.tabulate(cells, outcomes)
+        _files.write_text(folder / RESULTS_FILE, results.render_csv(rows, keys))
+        return rows
+
+    place = f", on the workers of {scheduler}" if scheduler else ""
+    say(f"{len(points)} points: {len(outcomes)} stored, {len(missing)} to run{place}")
+    endings = run_on_cluster(missing, scheduler) if scheduler else run_locally(missing, jobs)
+    written = 0.0
+    with closing(endings):
+        for point, outcome in endings:
+            store.save(point, outcome)
+            outcomes[point.key] = replace(outcome, report="")
+            if time.monotonic() - written > _REWRITE_SECONDS:
+                (folder / PLOT_FILE).unlink(missing_ok=True)  # It showed another table.
+                write_table()
+                written = time.monotonic()
+            ending = f"{outcome.totals.total_cycles:,} cycles" if outcome.totals else "failed"
+            name = results.describe(choices[point.key], keys)
+            say(f"[{len(outcomes)}/{len(points)}] {name}: {ending}")
+    rows = write_table()
+    _write_plot(folder / PLOT_FILE, str(workload), rows, keys)
+    return rows
+
+
+def _count_jobs(jobs: int | None, scheduler: str | None) -> int:
+    if scheduler is not None and not (isinstance(scheduler, str) and scheduler):
+        raise ValueError(f"opal: the scheduler is an address, tcp://HOST:PORT, not {scheduler!r}")
+    if jobs is None:
+        return min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS)
+    if scheduler:
+        raise ValueError("opal: --jobs does not apply, because the cluster has its own workers")
+    if type(jobs) is not int or jobs < 1:
+        raise ValueError(f"opal: --jobs must be a whole number of at least 1, not {jobs!r}")
+    return jobs
+
+
+def _write_plot(path: Path, title: str, rows: list[results.Row], keys: list[str]) -> None:
+    path.unlink(missing_ok=True)
+    if any(row["status"] == "ok" for row in rows):
+        try:
+            _files.write_bytes(path, plot.render_png(title, rows, keys))
+        except ModuleNotFoundError as error:
+            warnings.warn(f"{error} Then run the sweep again for {path}.", stacklevel=3)
