@@ -1,0 +1,26 @@
+"""Where a test's baselines are kept."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import pytest
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]")
+_LONGEST_PART = 100
+
+
+def baseline_path(test: pytest.Item, block: str) -> Path:
+    """`__cycles__/FILE/CLASS.TEST[ID]@BLOCK.json`, beside the test's file."""
+    # Not from the node's id, which depends on the root folder and on xdist's groups.
+    classes = [node.name for node in test.listchain() if isinstance(node, pytest.Class)]
+    name = _safe(".".join([*classes, test.name])) + (f"@{_safe(block)}" if block else "")
+    return test.path.parent / "__cycles__" / test.path.stem / f"{name}.json"
+
+
+def _safe(name: str) -> str:
+    """A name that has to be altered gets a digest, to stay apart from others."""
+    safe = _UNSAFE.sub("_", name)[:_LONGEST_PART]
+    if safe == name:
+        return name
+    return f"{safe}~{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:12]}"

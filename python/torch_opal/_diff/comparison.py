@@ -1,0 +1,119 @@
+"""`diff`: what changed between two runs, and why."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+from torch_opal import _files
+from torch_opal._diff import baseline, causes, text
+from torch_opal._diff.alignment import align
+from torch_opal._diff.snapshot import Snapshot
+from torch_opal._errors import blaming
+from torch_opal._hardware import Hardware
+from torch_opal._report import Report, json_format
+
+
+@dataclass(frozen=True)
+class Change:
+    """One operator that differs. Its cycles are None in the run that lacks it."""
+
+    module: str
+    name: str
+    phase: str
+    old_cycles: int | None
+    new_cycles: int | None
+    causes: tuple[str, ...]
+
+    @property
+    def delta(self) -> int:
+        return (self.new_cycles or 0) - (self.old_cycles or 0)
+
+
+@dataclass(frozen=True, repr=False)
+class Diff:
+    """The comparison of two runs, which is true if any operator's cycles differ.
+
+    Attributes:
+        causes: The hardware keys and versions that differ.
+        changes: First the operators that changed on their own account, and then those that only
+            felt the effects; in each group, the largest move of cycles comes first.
+    """
+
+    old_cycles: int
+    new_cycles: int
+    causes: tuple[str, ...]
+    changes: tuple[Change, ...]
+
+    @property
+    def delta(self) -> int:
+        return self.new_cycles - self.old_cycles
+
+    def within(self, tolerance: float) -> bool:
+        """Whether the total moved by at most this percentage. At 0, no operator may move."""
+        require_tolerance(tolerance)
+        if tolerance == 0:
+            return not self
+        # As the decimal that was written, so that a move of exactly the tolerance passes.
+        return abs(self.delta) * 100 <= Fraction(str(tolerance)) * self.old_cycles
+
+    def __bool__(self) -> bool:
+        return any(change.delta for change in self.changes)
+
+    def __str__(self) -> str:
+        return text.render(self)
+
+    def __repr__(self) -> str:
+        return f"<Diff of {len(self.changes):,} operators, {self.delta:+,} cycles>"
+
+
+def diff(old: Report | _files.StrPath, new: Report | _files.StrPath) -> Diff:
+    """Compares two reports. Either may be the path of a saved report, or of a test's baseline."""
+    return compare(snapshot_of(old), snapshot_of(new))
+
+
+def compare(before: Snapshot, after: Snapshot) -> Diff:
+    ranked = sorted(_changes(before, after), key=lambda c: (not c[0], -abs(c[1].delta)))
+    return Diff(
+        before.total_cycles,
+        after.total_cycles,
+        tuple(causes.of_run(before, after)),
+        tuple(change for _, change in ranked),
+    )
+
+
+def require_tolerance(tolerance: float) -> None:
+    is_number = isinstance(tolerance, int | float) and not isinstance(tolerance, bool)
+    if not (is_number and 0 <= tolerance < math.inf):
+        raise ValueError(f"opal: a tolerance is a percentage of 0 or more, not {tolerance!r}")
+
+
+def snapshot_of(source: Report | _files.StrPath) -> Snapshot:
+    if isinstance(source, Report):
+        return Snapshot.of(source.versions, source.hardware, source.ops)
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"opal: expected a Report or a path, not {type(source).__name__}")
+    # Read only once, since it may be a pipe.
+    content = _files.read_text(Path(source), limit_mib=json_format.LIMIT_MIB)
+    with blaming(source):
+        if baseline.is_baseline(content):
+            return baseline.parse(content)
+        stored = json_format.parse(content)
+        return Snapshot.of(stored.versions, Hardware(stored.hardware), stored.ops)
+
+
+def _changes(before: Snapshot, after: Snapshot) -> Iterator[tuple[bool, Change]]:
+    """Each change, after whether it is the operator's own."""
+    flow = causes.LayoutFlow()
+    for old, new in align(before.ops, after.ops):
+        op = new or old
+        if op is None or old == new:
+            continue
+        cycles = (old.cycles if old else None, new.cycles if new else None)
+        change = Change(op.module, op.name, op.phase, *cycles, tuple(causes.of_operator(old, new)))
+        if change.causes or change.delta:
+            yield flow.starts_at(old, new), change

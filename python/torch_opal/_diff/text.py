@@ -1,0 +1,60 @@
+"""A diff as plain text, at most 100 columns wide."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from torch_opal._report.table import WIDTH, _printable
+
+if TYPE_CHECKING:
+    from torch_opal._diff.comparison import Change, Diff
+
+_MOST_CHANGES = 15
+
+
+def render(diff: Diff, *, everything: bool = False) -> str:
+    shown = diff.changes if everything else diff.changes[:_MOST_CHANGES]
+    lines = [_headline(diff)]
+    for cause in diff.causes:
+        lines += _wrapped(cause, "  ", "    ")
+    if shown:
+        lines += ["", *_entries(shown)]
+    if rest := diff.changes[len(shown) :]:
+        lines.append(f"and {len(rest):,} more, {sum(c.delta for c in rest):+,} cycles together")
+    return "\n".join(lines)
+
+
+def _headline(diff: Diff) -> str:
+    if not diff:
+        return f"No change in cycles: {diff.new_cycles:,}"
+    count = len(diff.changes)
+    share = f", {diff.delta / diff.old_cycles:+.2%}" if diff.old_cycles else ""
+    return (
+        f"{diff.old_cycles:,} -> {diff.new_cycles:,} cycles ({diff.delta:+,}{share}); "
+        f"{count:,} {'operator' if count == 1 else 'operators'} changed"
+    )
+
+
+def _entries(changes: Sequence[Change]) -> Iterator[str]:
+    width = max(len(f"{change.delta:+,}") for change in changes)
+    indent = " " * (width + 4)
+    for change in changes:
+        counts = (change.old_cycles, change.new_cycles)
+        cycles = " -> ".join("none" if count is None else f"{count:,}" for count in counts)
+        phase = "" if change.phase == "forward" else f"({change.phase})"
+        title = "  ".join(filter(None, (change.module, change.name, phase, cycles)))
+        yield from _wrapped(title, f"{change.delta:+{width},}  ", indent)
+        for cause in change.causes:
+            yield from _wrapped(cause, indent, indent + "  ")
+
+
+def _wrapped(line: str, first: str, later: str) -> list[str]:
+    return textwrap.wrap(
+        _printable(line),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_on_hyphens=False,
+    )
