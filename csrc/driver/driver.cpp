@@ -6,6 +6,22 @@
 #include "sim/spec/registers.h"
 
 namespace opal::driver {
+namespace {
+
+// A span takes some hundred bytes in Python. docs/reports.md states the limit.
+constexpr std::size_t kMaxSpans = 2'000'000;
+// Counting the spans visits every record, so it is done once in so many commands.
+constexpr std::int64_t kCommandsPerCount = 1 << 16;
+
+bool drop_spans_if_too_many(std::vector<Record>& records) {
+  std::size_t count = 0;
+  for (const Record& record : records) count += record.spans.size();
+  if (count <= kMaxSpans) return false;
+  for (Record& record : records) record.spans = std::vector<Span>();
+  return true;
+}
+
+}  // namespace
 
 Driver::Driver(const Hardware& hardware)
     : rings_(*memory_.find(memory_.create(kMaxCores * CommandQueue::kRingBytes))),
@@ -113,6 +129,9 @@ Operation::~Operation() {
   if (spent[Counter::cycles] > 0 || record_->kind == RecordKind::fallback) {
     driver_.records_.push_back(std::move(*record_));
   }
+  const bool due =
+      start_[Counter::commands] % kCommandsPerCount + spent[Counter::commands] >= kCommandsPerCount;
+  if (due && drop_spans_if_too_many(driver_.records_)) driver_.device_->trace_into(nullptr);
 }
 
 }  // namespace opal::driver

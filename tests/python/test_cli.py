@@ -176,3 +176,14 @@ def test_a_long_run_logs_its_progress(monkeypatch):
 def test_the_installed_program_starts(program):
     printed = subprocess.check_output([*program, "--version"], text=True)
     assert printed == f"opal {opal.__version__}\n"
+
+
+def test_run_saves_each_form_and_traces_when_one_needs_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("models.py").write_text(MODELS)
+    command = "run models.py:small --by-module 1 --report a.trace.json --report a.csv"
+    result = CliRunner().invoke(app, command.split())
+    assert result.exit_code == 0, result.output
+    assert "row hits" in result.output.splitlines()[2]
+    assert '"matmul"' in Path("a.trace.json").read_text()
+    assert "aten::addmm" in Path("a.csv").read_text()

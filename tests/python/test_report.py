@@ -1,15 +1,18 @@
+import csv
 import json
 import os
 import pickle
 from dataclasses import replace
 from pathlib import Path
 
+import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
 import torch_opal as opal
+from torch_opal._report import json_format
 
 SAMPLE = Path(__file__).parent / "samples" / "report-v1.json"
 
@@ -83,6 +86,7 @@ def test_an_unknown_suffix_is_refused(tmp_path, report):
         (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "newer"),
         (lambda text: text.replace('"macs": ', '"macs": "many", "was": '), r"ops\.0\.macs"),
         (lambda text: text.replace('"total_cycles": ', '"total_cycles": 1'), "add up to"),
+        (lambda text: text.replace('"macs": ', '"macs": -'), "macs is out of range"),
         (lambda text: text.replace('"array.rows"', '"array.rws"'), r"array\.rws"),
     ],
 )
@@ -128,3 +132,40 @@ def test_the_dataframe_has_a_row_for_each_record(report):
     assert list(frame["module"]) == [op.module for op in report.ops]
     assert frame["cycles"].sum() == report.total_cycles
     assert replace(report, ops=[]).to_dataframe()["cycles"].sum() == 0
+
+
+def test_the_published_schema_is_current_and_describes_saved_reports(tmp_path, report):
+    schema = json.loads((Path(__file__).parents[2] / "docs" / "report.schema.json").read_text())
+    assert schema == json_format.schema(), "run scripts/report_schema.py"
+    report.save(tmp_path / "run.json")
+    document = json.loads((tmp_path / "run.json").read_text())
+    jsonschema.validate(document, schema)
+    jsonschema.validate(json.loads(SAMPLE.read_text()), schema)
+    del document["ops"][0]["stalls"]["load"]
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(document, schema)
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [
+        *((name, "'") for name in ("=1+1", "+1", "-1", "@A1", " =1", "\t1", "\r1")),
+        *((name, "") for name in ("</script><b>", 'a,"b"\n=1', "\u5c42", "")),
+    ],
+)
+def test_a_name_stays_text_in_csv(tmp_path, report, name, prefix):
+    op = replace(report.ops[0], module=name)
+    replace(report, ops=[op]).save(tmp_path / "run.csv")
+    with (tmp_path / "run.csv").open(newline="", encoding="utf-8") as file:
+        (row,) = csv.DictReader(file)
+    assert row["module"] == prefix + name
+    assert (int(row["cycles"]), int(row["stall_load"])) == (op.cycles, op.stalls["load"])
+    assert list(row) == list(report.to_dataframe())
+
+
+def test_the_notebook_view_escapes_names_and_keeps_the_longest(report):
+    ops = [replace(report.ops[0], module=f"</script><b>{n}.", cycles=n) for n in range(2000)]
+    view = replace(report, ops=ops)._repr_html_()
+    assert "<b>" not in view
+    assert "&lt;/script&gt;&lt;b&gt;1999." in view
+    assert "&gt;1949." not in view

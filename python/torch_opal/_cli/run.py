@@ -67,9 +67,12 @@ def run(
     terminal = _Terminal(name, options, check)
     trace = any(map(shows_trace, reports or []))
     report = _workloads.run(name, options, hardware, terminal, trace=trace)
-    for path in reports or []:
-        report.save(path)
-    print(report if by_module is None else report.module_table(by_module))
+    # A trace that grew too long cannot be saved, which must not cost the other results.
+    try:
+        for path in sorted(reports or [], key=lambda p: p.name.lower().endswith(".trace.json")):
+            report.save(path)
+    finally:
+        print(report if by_module is None else report.module_table(by_module))
     if verdict := terminal.verdict:
         print(f"check {'passed' if verdict.passed else 'FAILED'}: {verdict.reason}")
         if not verdict.passed:

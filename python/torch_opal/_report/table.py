@@ -136,13 +136,11 @@ def summary(report: Report) -> Iterator[str]:
         times = {"array": total.busy_cycles, **total.stalls}
         shares = (f"{cause} {n / total.cycles:.1%}" for cause, n in times.items() if n)
         yield f"Time: {', '.join(shares)}"
-        hits = (
-            f", {total.row_hit_rate:.1%} row hits" if total.counters.get("dram_activates") else ""
-        )
         yield (
-            f"DRAM: {total.dram_read_bytes:,} bytes read, {total.dram_write_bytes:,} written{hits}. "
-            f"Energy: {total.energy_pj / 1e6:,.3f} uJ"
+            f"DRAM: {total.dram_read_bytes:,} bytes read, {total.dram_write_bytes:,} written"
+            + (f", {total.row_hit_rate:.1%} row hits" if total.row_hit_rate else "")
         )
+        yield f"Energy: {total.energy_pj / 1e6:,.3f} uJ"
     if total.backward_cycles:
         yield f"< In a backward pass: {total.backward_cycles / total.cycles:.1%} of the cycles"
     for ops, meaning in (

@@ -1,5 +1,6 @@
 """When each engine was at work."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from sys import intern
 from typing import Any, NamedTuple
@@ -16,8 +17,16 @@ class Span(NamedTuple):
     end: int
 
 
-def spans_of(records: Sequence[Mapping[str, Any]]) -> list[Span]:
+def spans_of(records: Sequence[Mapping[str, Any]]) -> list[Span] | None:
     """Takes the spans out of the driver's records, so that they are never held twice."""
+    if any(map(_lost_its_spans, records)):
+        warnings.warn(
+            "opal: the trace passed its limit of 2 million spans and was dropped; the report is "
+            "complete without it. Trace a smaller part of the run",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return None
     spans: list[Span] = []
     elapsed = 0
     for index, record in enumerate(records):
@@ -29,3 +38,10 @@ def spans_of(records: Sequence[Mapping[str, Any]]) -> list[Span]:
         record["spans"].clear()
         elapsed += record["counters"]["cycles"]
     return spans
+
+
+def _lost_its_spans(record: Mapping[str, Any]) -> bool:
+    busy = (
+        record["counters"][f"{engine}_cycles"] for engine in ("array", "vector", "load", "store")
+    )
+    return not record["spans"] and any(busy)

@@ -23,7 +23,7 @@ def render(report: Report) -> str:
     if report.trace is None:
         raise ValueError(
             "opal: this report has no trace; record it with opal.profile(trace=True). "
-            "A report that was loaded from JSON has none"
+            "A report that was loaded from JSON has none, nor has one of over 2 million spans"
         )
     about = {
         "format_version": FORMAT_VERSION,
