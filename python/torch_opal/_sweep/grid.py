@@ -46,8 +46,9 @@ def lay_out(
             hardware = base.replace(changes)
         except ValueError as error:
             return Cell(choices, None, str(error))
+        chosen.update(plans)
         files = (*sources, *plans.values())
-        point = Point(workload, Options(**chosen | plans), hardware, files, environment(files))
+        point = Point(workload, Options(**chosen), hardware, files, environment(files))
         return Cell(choices, point)
 
     cells = [make_cell(values) for values in itertools.product(*axes.values())]
@@ -110,7 +111,7 @@ def _locate(workload: str | os.PathLike[str]) -> tuple[str, tuple[Path, ...]]:
     file, _, function = name.rpartition(":")
     if file.endswith(".py"):
         return f"{Path(file).absolute()}:{function}", (Path(file).absolute(),)
-    if not file or Path(name).is_file():
+    if Path(name).is_file():
         return str(Path(name).absolute()), (Path(name).absolute(),)
     return name, ()
 
