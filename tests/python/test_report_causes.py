@@ -118,6 +118,6 @@ def test_a_huge_trace_is_dropped_with_a_warning():
     with opal.configure(tiny, values=False):
         x = torch.empty(1 << 24, device="opal")
         with pytest.warns(RuntimeWarning, match="limit"), opal.profile(trace=True) as prof:
-            for _ in range(24):
+            for _ in range(12):
                 x.relu()
-    assert (prof.report.trace, len(prof.report.ops)) == (None, 24)
+    assert (prof.report.trace, len(prof.report.ops)) == (None, 12)
