@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_opal.paths import baseline_path
+from pytest_opal.paths import baseline_path, names_in_file
 from pytest_opal.plugin import WRITTEN
 from torch_opal._diff import baseline, require_tolerance, text
 from torch_opal._diff.comparison import compare, snapshot_of
@@ -55,7 +55,7 @@ class Cycles:
         return path
 
     def _failure(self, path: Path, measured: Snapshot, tolerance: float) -> str | None:
-        selector = self._test.config.cwd_relative_nodeid(self._test.nodeid)
+        selector = "::".join([self._shown(self._test.path), *names_in_file(self._test)])
         command = f"\n  pytest --opal-update {shlex.quote(selector)}"
         try:
             expected = baseline.load(path)

@@ -12,10 +12,13 @@ _LONGEST_PART = 100
 
 def baseline_path(test: pytest.Item, block: str) -> Path:
     """`__cycles__/FILE/CLASS.TEST[ID]@BLOCK.json`, beside the test's file."""
-    # Not from the node's id, which depends on the root folder and on xdist's groups.
-    classes = [node.name for node in test.listchain() if isinstance(node, pytest.Class)]
-    name = _safe(".".join([*classes, test.name])) + (f"@{_safe(block)}" if block else "")
+    name = _safe(".".join(names_in_file(test))) + (f"@{_safe(block)}" if block else "")
     return test.path.parent / "__cycles__" / test.path.stem / f"{name}.json"
+
+
+def names_in_file(test: pytest.Item) -> list[str]:
+    """Classes and test. The node's id would depend on the root folder and on xdist's groups."""
+    return [*(node.name for node in test.listchain() if isinstance(node, pytest.Class)), test.name]
 
 
 def _safe(name: str) -> str:

@@ -48,6 +48,7 @@ def test_a_missing_baseline_fails_with_instructions(project):
     result = project.runpytest()
     result.assert_outcomes(failed=3)
     result.stdout.fnmatch_lines(["*no cycle baseline __cycles__/test_net/*", "*--opal-update*"])
+    assert "pytest --opal-update 'test_net.py::test_model[2]'" in result.stdout.str()
     assert not baselines(project)
 
 
