@@ -64,8 +64,10 @@ TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, library) {
 #define OPAL_OVERLOAD_NAME(name, ...) #name __VA_OPT__("." #__VA_ARGS__),
 
 TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) {
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): the macro joins a name and its overload.
   apply<Policy::lower>(library, {AT_FORALL_LOWER_PRECISION_FP(OPAL_OVERLOAD_NAME)});
   apply<Policy::float32>(library, {AT_FORALL_FP32(OPAL_OVERLOAD_NAME)});
+  // NOLINTEND(bugprone-suspicious-missing-comma)
   apply<Policy::float32_dtype>(library, {AT_FORALL_FP32_SET_OPT_DTYPE(OPAL_OVERLOAD_NAME)});
   apply<Policy::widest>(library, {AT_FORALL_PROMOTE(OPAL_OVERLOAD_NAME)});
 }

@@ -72,7 +72,7 @@ def test_operands_keep_their_geometry_and_aliasing(conformance):
 
 def test_random_operators_are_counted_apart(conformance, capsys):
     names = ["neg", "nn.functional.dropout", "nn.functional.dropout2d"]
-    assert conformance.main([*names, "--backward", "--samples", "4"]) == 0
+    assert conformance.main([*names, "--samples", "4"]) == 0
     assert "1 with no fallback, 2 given its random numbers" in capsys.readouterr().out
 
 

@@ -31,6 +31,7 @@ def test_stalls_add_up(each_hardware):
     ("bound", "changes", "function", "size"),
     [
         ("array", {}, lambda x: x @ x, 512),
+        ("dram", {"dram.channels": 1}, lambda x: x[:160] @ x, 512),
         ("launch", {}, torch.relu, 1),
         ("host_link", {}, torch.Tensor.cpu, 64),
         ("vector", {"vector.lanes": 1}, torch.exp, 256),

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from torch_opal._report.table import WIDTH, _printable
+from torch_opal._report.table import WIDTH, printable
 
 if TYPE_CHECKING:
     from torch_opal._diff.comparison import Change, Diff
@@ -52,7 +52,7 @@ def _entries(changes: Sequence[Change]) -> Iterator[str]:
 
 def _wrapped(line: str, first: str, later: str) -> list[str]:
     return textwrap.wrap(
-        _printable(line),
+        printable(line),
         WIDTH,
         initial_indent=first,
         subsequent_indent=later,

@@ -32,7 +32,7 @@ def energy_pj(counters: Mapping[str, int], hardware: Hardware) -> float:
 
 
 def bound(counters: Mapping[str, int], hardware: Hardware) -> Bound:
-    """The cause that took the most cycles, with loads and stores as one."""
+    """The cause that took the most cycles, unless the DRAM needs longer even at its peak rate."""
     if not counters["cycles"]:
         return "none"
     times: dict[Bound, int] = {
@@ -44,7 +44,12 @@ def bound(counters: Mapping[str, int], hardware: Hardware) -> Bound:
         "launch": counters["time_launch"],
     }
     longest = max(times, key=times.__getitem__)
-    return _transfer_bound(counters, hardware) if longest == "dram" else longest
+    if longest == "dram":
+        return _transfer_bound(counters, hardware)
+    moved = counters["dram_read_bytes"] + counters["dram_write_bytes"]
+    banked = hardware["dram.model"] != "ideal"
+    starved = banked and moved / peak_dram_bytes_per_cycle(hardware) > times[longest]
+    return "dram" if starved else longest
 
 
 def _transfer_bound(counters: Mapping[str, int], hardware: Hardware) -> Bound:
@@ -52,7 +57,7 @@ def _transfer_bound(counters: Mapping[str, int], hardware: Hardware) -> Bound:
         return "dma"
     read, written = counters["dram_read_bytes"], counters["dram_write_bytes"]
     at_peak: dict[Bound, float] = {
-        "dram": (read + written) / _dram_bytes_per_cycle(hardware),
+        "dram": (read + written) / peak_dram_bytes_per_cycle(hardware),
         "dma": max(read, written) / (hardware["dma.bytes_per_cycle"] * hardware["cores"]),
     }
     narrowest = max(at_peak, key=at_peak.__getitem__)
@@ -60,7 +65,7 @@ def _transfer_bound(counters: Mapping[str, int], hardware: Hardware) -> Bound:
     return narrowest if at_peak[narrowest] >= _SATURATED * working else "latency"
 
 
-def _dram_bytes_per_cycle(hardware: Hardware) -> float:
+def peak_dram_bytes_per_cycle(hardware: Hardware) -> float:
     per_clock = hardware["dram.burst_bytes"] / hardware["dram.timing.burst"]
     clocks_per_cycle = hardware["dram.clock_mhz"] / hardware["clock_mhz"]
     return float(hardware["dram.channels"] * per_clock * clocks_per_cycle)

@@ -83,4 +83,4 @@ def _array_roofs(report: Report) -> dict[int, int]:
 
 
 def _dram_roof(hardware: Hardware) -> float | None:
-    return None if hardware["dram.model"] == "ideal" else costs._dram_bytes_per_cycle(hardware)
+    return None if hardware["dram.model"] == "ideal" else costs.peak_dram_bytes_per_cycle(hardware)

@@ -71,8 +71,8 @@ def _label(op: OpRecord) -> str:
 
 def _row(part: OpRecord | Rollup, label: str, total: int) -> tuple[str, ...]:
     return (
-        _printable(part.module),
-        _printable(label),
+        printable(part.module),
+        printable(label),
         f"{part.cycles:,}",
         f"{part.cycles / total:.1%}" if total else "-",
         _rounded(part.macs),
@@ -94,7 +94,7 @@ def _rounded(count: int) -> str:
     return f"{count:.1e}"
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     """Keeps a name from breaking its line or steering the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
 
@@ -148,6 +148,6 @@ def summary(report: Report) -> Iterator[str]:
         (report.conversions, "Changed a layout"),
     ):
         if ops:
-            counts = Counter(_printable(op.name) for op in ops)
+            counts = Counter(printable(op.name) for op in ops)
             names = ", ".join(f"{name} ({count})" for name, count in counts.items())
             yield f"{_MARKS[ops[0].kind]} {meaning}: {names}"
