@@ -28,6 +28,11 @@ std::int64_t points_of(std::span<const TransferLoop> loops) {
   return points;
 }
 
+/// The far side of a transfer that stays on the chip.
+LocalOperand resident_of(const Transfer& body) {
+  return {static_cast<std::uint32_t>(body.dram_address), Space::scratchpad, body.dram_type};
+}
+
 /// The sum of one kind of stride at every point of the loops.
 template <class Stride>
 std::vector<std::int64_t> unroll(std::span<const TransferLoop> loops, Stride stride) {
@@ -70,6 +75,14 @@ bool Dma::interlocks(const Command& next, const Command& earlier) const {
          load.local.address + written.low < gather.index.address + read.high;
 }
 
+void Dma::check_far_side(const Transfer& body, const Footprint& footprint) {
+  if (body.on_chip != 0) {
+    local.check(resident_of(body), footprint);
+  } else {
+    dram.check(body.dram_address, footprint);
+  }
+}
+
 Dma::Slices Dma::slice(const Command& command) {
   const Transfer& body = command.transfer;
   const auto loops = loops_of(body);
@@ -78,7 +91,7 @@ Dma::Slices Dma::slice(const Command& command) {
 
   const std::int64_t start = DramPort::offset_of(body.dram_address);
   Footprint reach = footprint_of(loops, body.dram_type, &TransferLoop::dram_stride);
-  dram.check(body.dram_address, reach);
+  check_far_side(body, reach);
   if (body.indexed == 0) return {{start}, {0}};
 
   std::size_t unrolled = loops.size();
@@ -106,7 +119,7 @@ Dma::Slices Dma::slice(const Command& command) {
     reach.high = std::max(reach.high, *offset + slice.high);
     *offset++ += start;
   }
-  dram.check(body.dram_address, reach);
+  check_far_side(body, reach);
   return slices;
 }
 
@@ -137,9 +150,9 @@ void Dma::move(const Command& command, const Slices& slices) {
   }
 
   // The host may have freed the region since the command started.
-  dram.check(body.dram_address,
-             footprint_of(loops_of(body), body.dram_type, &TransferLoop::dram_stride));
-  std::byte* region = dram.data(body.dram_address) - DramPort::offset_of(body.dram_address);
+  check_far_side(body, footprint_of(loops_of(body), body.dram_type, &TransferLoop::dram_stride));
+  std::byte* far = body.on_chip != 0 ? local.data(resident_of(body)) : dram.data(body.dram_address);
+  std::byte* region = far - DramPort::offset_of(body.dram_address);
   const kernels::Format dram_format = format_of(body.dram_type);
   for (std::size_t i = 0; i < slices.dram_offsets.size(); ++i) {
     std::byte* in_dram = region + slices.dram_offsets[i];
@@ -151,16 +164,15 @@ void Dma::move(const Command& command, const Slices& slices) {
   }
 }
 
-Cycles Dma::local_cycles(const Transfer& body) {
+Cycles Dma::bank_cycles(const Transfer& body, const LocalOperand& side, std::int64_t inner_stride) {
   const std::int64_t points = points_of(loops_of(body));
-  const std::int64_t element_bytes = bytes_of(body.local.type);
+  const std::int64_t element_bytes = bytes_of(side.type);
   const std::int64_t width = backplane_.hardware.dma.bytes_per_cycle;
   const std::int64_t beats = ceil_div(points * element_bytes, width);
-  const TransferLoop inner = body.rank == 0 ? TransferLoop{0, 1} : loops_of(body).back();
-  const Cycles cycles = local.time(body.local, beats,
-                                   std::clamp<std::int64_t>(width / element_bytes, 1, inner.extent),
-                                   inner.local_stride);
-  local.count_traffic(body.local, points);
+  const std::int64_t inner_extent = body.rank == 0 ? 1 : loops_of(body).back().extent;
+  const Cycles cycles = local.time(
+      side, beats, std::clamp<std::int64_t>(width / element_bytes, 1, inner_extent), inner_stride);
+  local.count_traffic(side, points);
   backplane_.monitor.count(Counter::bank_conflict_cycles, cycles - beats);
   return cycles;
 }
@@ -171,12 +183,20 @@ EngineBlock::Progress Dma::start(const Command& command, Cycles now) {
   const Slices& slices = slices_.emplace_back(slice(command));
   if (storing_) move(command, slices);
 
-  walker_.begin(slices.dram_offsets, loops_of(body).subspan(slices.first_loop),
-                bytes_of(body.dram_type), hardware.dram.burst_bytes);
+  const TransferLoop inner = body.rank == 0 ? TransferLoop{} : loops_of(body).back();
+  Cycles in_banks = bank_cycles(body, body.local, inner.local_stride);
+  std::span<const std::int64_t> in_dram = slices.dram_offsets;
+  if (body.on_chip != 0 && !in_dram.empty()) {
+    in_banks = std::max(
+        in_banks, bank_cycles(body, resident_of(body), inner.extent > 1 ? inner.dram_stride : 0));
+    in_dram = {};
+  }
+  walker_.begin(in_dram, loops_of(body).subspan(slices.first_loop), bytes_of(body.dram_type),
+                hardware.dram.burst_bytes);
   const Cycles ready = now + hardware.dma.setup_cycles;
   started_at_ = now;
   dram_done_at_ = now;
-  local_done_at_ = ready + local_cycles(body);
+  local_done_at_ = ready + in_banks;
   return {ready, std::nullopt, storing_ ? Activity::store : Activity::load};
 }
 

@@ -38,7 +38,8 @@ class Dma : public EngineBlock {
   bool interlocks(const Command& next, const Command& earlier) const override;
 
   Slices slice(const Command& command);
-  Cycles local_cycles(const Transfer& body);
+  void check_far_side(const Transfer& body, const Footprint& footprint);
+  Cycles bank_cycles(const Transfer& body, const LocalOperand& side, std::int64_t inner_stride);
   void move(const Command& command, const Slices& slices);
 
   const bool storing_;

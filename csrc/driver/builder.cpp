@@ -84,8 +84,7 @@ void Builder::finish() {
 
 Buffer Builder::allocate(std::string_view name, Space space, std::int64_t bytes) {
   const bool scratchpad = space == Space::scratchpad;
-  const std::int64_t capacity =
-      (scratchpad ? hardware().scratchpad : hardware().accumulator).bytes();
+  const std::int64_t capacity = scratchpad ? driver_.tile_bytes() : hardware().accumulator.bytes();
   std::int64_t& used = used_bytes_[scratchpad ? 0 : 1];
   if (bytes > capacity - used) {
     std::string message = "opal: the buffer \"" + std::string(name) + "\" of " +
@@ -160,6 +159,9 @@ void Builder::transfer(Command& command, const Tile& tile, const View& view,
                        const Indices* indices) {
   Transfer& body = command.transfer;
   body.dram_type = view.type;
+  const std::optional<std::int64_t> resident = driver_.residents().address_of(*view.allocation);
+  body.on_chip = resident ? 1 : 0;
+  const DeviceAddress base = resident ? *resident : view.allocation->address();
   std::vector<TransferLoop> index_loops;
   View strided;
   if (indices != nullptr) {
@@ -192,7 +194,7 @@ void Builder::transfer(Command& command, const Tile& tile, const View& view,
       loops.insert(inside, index_loops.begin(), index_loops.end());
       body.index = indices->offsets.at;
     }
-    body.dram_address = view.allocation->address() + block.offset;
+    body.dram_address = base + block.offset;
     body.local = tile.at;
     body.local.address += static_cast<std::uint32_t>(block.tile_offset);
     emit_transfer(command, loops, tile.buffer, indices != nullptr ? indices->offsets.buffer : -1);

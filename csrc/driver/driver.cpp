@@ -30,7 +30,7 @@ Driver::Driver(const Hardware& hardware)
 }
 
 void Driver::configure(const Hardware& hardware) {
-  if (profiling() || operation_ != nullptr) {
+  if (profiling() || operation_ != nullptr || !residents_.empty()) {
     throw std::runtime_error("opal: the hardware cannot change inside a profile or an operator");
   }
   auto device = std::make_unique<sim::Simulation>(hardware, memory_);
@@ -38,6 +38,7 @@ void Driver::configure(const Hardware& hardware) {
   allocator_.set_capacity(hardware.dram.bytes());
   if (device_) earlier_seconds_ = elapsed_seconds();
   hardware_ = hardware;
+  residents_ = Residents(hardware);
   queue_ = std::move(queue);
   device_ = std::move(device);
   device_->write_register(reg::kControl, reg::kControlSettle);

@@ -14,6 +14,7 @@
 #include "csrc/driver/allocation.h"
 #include "csrc/driver/command_queue.h"
 #include "csrc/driver/record.h"
+#include "csrc/driver/residents.h"
 #include "csrc/driver/view.h"
 #include "sim/simulation.h"
 #include "sim/spec/hardware.h"
@@ -39,6 +40,9 @@ class Driver {
 
   Allocator& allocator() { return allocator_; }
   CommandQueue& queue() { return *queue_; }
+  Residents& residents() { return residents_; }
+  /// How much of the scratchpad an operator may fill with tiles.
+  std::int64_t tile_bytes() const { return residents_.tile_bytes(); }
   /// Tilings already chosen for this hardware, by a description of their problem.
   std::map<Dims, Dims>& tilings() { return tilings_; }
   /// A zeroed, row-major buffer.
@@ -77,6 +81,7 @@ class Driver {
   sim::DeviceMemory memory_;
   sim::Region& rings_;
   Allocator allocator_;
+  Residents residents_;
   std::function<void()> poll_;
   std::unique_ptr<sim::Simulation> device_;
   std::unique_ptr<CommandQueue> queue_;

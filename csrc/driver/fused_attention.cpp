@@ -58,8 +58,9 @@ std::vector<TileFormat> formats_for(const Hardware& hardware, const Loops& loops
   return formats;
 }
 
-std::optional<Dims> choose_tile(const Hardware& hardware, const Loops& loops,
+std::optional<Dims> choose_tile(const Driver& driver, const Loops& loops,
                                 const std::vector<TileFormat>& formats) {
+  const Hardware& hardware = driver.hardware();
   Dims tile = Loops::without(loops.extents, {Loops::kBatch, Loops::kHead, Loops::kGroup});
   // Long enough to amortise the array's fill, and short enough for causal blocks to drop out.
   const std::int64_t block = std::max<std::int64_t>(256, 2 * hardware.array.rows);
@@ -73,7 +74,7 @@ std::optional<Dims> choose_tile(const Hardware& hardware, const Loops& loops,
     for (const TileFormat& format : formats) {
       (format.space() == Space::scratchpad ? scratchpad : accumulator) += 2 * format.bytes(tile);
     }
-    if (scratchpad <= hardware.scratchpad.bytes() && accumulator <= hardware.accumulator.bytes()) {
+    if (scratchpad <= driver.tile_bytes() && accumulator <= hardware.accumulator.bytes()) {
       return tile;
     }
     std::int64_t& longer = 2 * keys > queries && keys > 1 ? keys : queries;
@@ -223,7 +224,7 @@ bool fused_attention(Driver& driver, AttentionLoops loops) {
     known = known && has_values(input->view);
   }
   const std::vector<TileFormat> formats = formats_for(driver.hardware(), loops);
-  const std::optional<Dims> tile = choose_tile(driver.hardware(), loops, formats);
+  const std::optional<Dims> tile = choose_tile(driver, loops, formats);
   if (!tile) return false;
   {
     Builder builder(driver);

@@ -7,8 +7,11 @@
 namespace opal::driver {
 namespace {
 
-/// Whether the host link can move the view as it is: it knows no strides.
-bool is_one_range(const View& view) { return view.is_contiguous() && is_linear(*view.allocation); }
+/// Whether the host link can move the view as it is: it knows no strides, and only DRAM.
+bool is_one_range(Driver& driver, const View& view) {
+  return view.is_contiguous() && is_linear(*view.allocation) &&
+         !driver.residents().address_of(*view.allocation);
+}
 
 DeviceAddress start_of(const View& view) {
   return view.allocation->address() + view.offset * bytes_of(view.type);
@@ -33,7 +36,7 @@ void fill(Driver& driver, const View& to, Number value) {
 
 void upload(Driver& driver, const View& to, const std::byte* host) {
   if (to.numel() == 0) return;
-  if (is_one_range(to)) {
+  if (is_one_range(driver, to)) {
     const bool kept = begin_write(driver, to, /*known=*/true);
     driver.write_memory(start_of(to), {kept ? host : nullptr, bytes_in(to)});
     return;
@@ -46,7 +49,7 @@ void upload(Driver& driver, const View& to, const std::byte* host) {
 void download(Driver& driver, std::byte* host, const View& from) {
   if (from.numel() == 0) return;
   if (!has_values(from)) refuse_skipped("read this tensor");
-  if (is_one_range(from)) {
+  if (is_one_range(driver, from)) {
     driver.read_memory(start_of(from), {host, bytes_in(from)});
     return;
   }

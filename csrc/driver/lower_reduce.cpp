@@ -50,7 +50,7 @@ void cumulate(Driver& driver, const View& out, const View& input, int dim, Combi
   // A scan needs its whole row in the scratchpad, so a long row goes in pieces that carry on from
   // the last result of the one before.
   constexpr std::int64_t kMostBytesPerPoint = 128;
-  const std::int64_t piece = driver.hardware().scratchpad.bytes() / kMostBytesPerPoint;
+  const std::int64_t piece = driver.tile_bytes() / kMostBytesPerPoint;
   if (out.sizes[dim] > piece && is_real(out.type) && out.type != ElementType::float32) {
     // What a piece carries on from must not have been rounded.
     const Temporary wide = driver.temporary(ElementType::float32, out.sizes);

@@ -15,10 +15,14 @@ constexpr std::int64_t kGranule = 32;
 
 class NestTiler {
  public:
-  NestTiler(const Hardware& hardware, const TilePlan& plan, const Dims& extents, LoopMask reduced)
-      : hardware_(hardware), plan_(plan), extents_(extents), reduced_(reduced) {
-    const std::int64_t lanes = hardware.vector.lanes;
-    target_ = std::clamp(points(extents) / (8 * hardware.cores), kFewestVectors * lanes,
+  NestTiler(const Driver& driver, const TilePlan& plan, const Dims& extents, LoopMask reduced)
+      : hardware_(driver.hardware()),
+        room_(driver.tile_bytes()),
+        plan_(plan),
+        extents_(extents),
+        reduced_(reduced) {
+    const std::int64_t lanes = hardware_.vector.lanes;
+    target_ = std::clamp(points(extents) / (8 * hardware_.cores), kFewestVectors * lanes,
                          kMostVectors * lanes);
   }
 
@@ -46,9 +50,7 @@ class NestTiler {
     return total;
   }
 
-  bool fits(const Dims& tile) const {
-    return plan_.scratchpad_bytes(tile) <= hardware_.scratchpad.bytes();
-  }
+  bool fits(const Dims& tile) const { return plan_.scratchpad_bytes(tile) <= room_; }
 
   bool start_with_whole_reductions() {
     tile_.assign(extents_.size(), 1);
@@ -103,6 +105,7 @@ class NestTiler {
   }
 
   const Hardware& hardware_;
+  std::int64_t room_;
   const TilePlan& plan_;
   const Dims& extents_;
   LoopMask reduced_;
@@ -178,7 +181,7 @@ void Nest::run() {
   const Hardware& hardware = driver_.hardware();
 
   TilePlan plan(driver_, staging_, extents_, reduced_, /*product=*/0, std::move(outputs_));
-  const Dims tile = NestTiler(hardware, plan, extents_, reduced_).choose();
+  const Dims tile = NestTiler(driver_, plan, extents_, reduced_).choose();
   std::vector<int> outer = plan.order();
   std::erase_if(outer, [&](int loop) { return has(reduced_, loop); });
   // Scatters may meet at one element, so they keep their order on one core.

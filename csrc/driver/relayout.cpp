@@ -48,6 +48,7 @@ void relayout(Driver& driver, Allocation& allocation, const Placement& placement
   }
   const std::shared_ptr<Allocation> fresh = driver.allocator().allocate(placement);
   convert_layout(driver, *fresh, allocation, std::move(note));
+  driver.residents().drop(allocation);
   driver.allocator().exchange(allocation, *fresh);
 }
 

@@ -19,6 +19,8 @@ constexpr std::size_t kMaxRememberedTilings = 1 << 14;
 constexpr std::int64_t kGranule = 16;
 /// The share of its time that traffic costs even when it is hidden, through queueing and energy.
 constexpr double kHiddenTrafficCost = 0.125;
+/// What a byte from the scratchpad is taken to cost, beside one from DRAM.
+constexpr double kResidentCost = 0.5;
 
 /// One way to cut the loops of a dimension: the inner ones whole, one in pieces, the rest singly.
 struct Cut {
@@ -101,8 +103,11 @@ struct Channels {
 /// What one tile of an operand costs on the DRAM bus.
 class Traffic {
  public:
-  Traffic(const Access& access, std::int64_t burst_bytes)
-      : access_(access), dims_(access.dims_by_stride()), burst_bytes_(burst_bytes) {
+  Traffic(Driver& driver, const Access& access)
+      : access_(access),
+        dims_(access.dims_by_stride()),
+        burst_bytes_(driver.hardware().dram.burst_bytes),
+        resident_(driver.residents().address_of(*access.view.allocation).has_value()) {
     for (const int dim : dims_) strides_.push_back(physical_stride(access.view, dim));
   }
 
@@ -121,6 +126,7 @@ class Traffic {
         if (count > 1) pitch = std::gcd(pitch, stride);
       }
     }
+    if (resident_) return kResidentCost * runs * static_cast<double>(run);
     // Short runs at a power-of-two pitch keep to some of the channels, while the others idle.
     const std::int64_t reached = round_up(run, channels.stripe_bytes);
     const double crowding =
@@ -136,7 +142,7 @@ class Traffic {
       key.insert(key.end(), {axis.loop, axis.window, axis.step, axis.dilation, strides_[i],
                              access_.view.sizes[dims_[i]]});
     }
-    key.push_back(-2);
+    key.push_back(resident_ ? -3 : -2);
   }
 
  private:
@@ -144,17 +150,19 @@ class Traffic {
   std::vector<int> dims_;
   Dims strides_;
   std::int64_t burst_bytes_;
+  bool resident_;
 };
 
 class Search {
  public:
-  Search(const Hardware& hardware, const TilingProblem& problem)
-      : hardware_(hardware),
+  Search(Driver& driver, const TilingProblem& problem)
+      : hardware_(driver.hardware()),
+        room_(driver.tile_bytes()),
         problem_(problem),
         extents_(problem.contraction.extents),
-        a_(problem.contraction.a, hardware.dram.burst_bytes),
-        b_(problem.contraction.b, hardware.dram.burst_bytes),
-        c_(problem.epilogue.first_output(), hardware.dram.burst_bytes),
+        a_(driver, problem.contraction.a),
+        b_(driver, problem.contraction.b),
+        c_(driver, problem.epilogue.first_output()),
         vector_cycles_(problem.epilogue.cycles_per_vector()) {}
 
   /// Everything that the choice depends on, besides the hardware.
@@ -163,7 +171,7 @@ class Search {
     for (const LoopRole role : problem_.contraction.roles) key.push_back(static_cast<int>(role));
     for (const Traffic* operand : {&a_, &b_, &c_}) operand->describe(key);
     problem_.epilogue.describe(key);
-    key.push_back(vector_cycles_);
+    key.insert(key.end(), {vector_cycles_, room_});
     return key;
   }
 
@@ -239,8 +247,7 @@ class Search {
   /// Returns whether the tile fits.
   bool consider(const Cuts& cuts) {
     if (held(problem_.c) > hardware_.accumulator.bytes() ||
-        held(problem_.a) + held(problem_.b) + problem_.epilogue.scratchpad_bytes(tile_) >
-            hardware_.scratchpad.bytes()) {
+        held(problem_.a) + held(problem_.b) + problem_.epilogue.scratchpad_bytes(tile_) > room_) {
       return false;
     }
     const auto cores = static_cast<double>(hardware_.cores);
@@ -288,6 +295,7 @@ class Search {
   }
 
   const Hardware& hardware_;
+  std::int64_t room_;
   const TilingProblem& problem_;
   const Dims& extents_;
   Traffic a_, b_, c_;
@@ -301,7 +309,7 @@ class Search {
 }  // namespace
 
 Tiling choose_tiling(Driver& driver, const TilingProblem& problem) {
-  Search search(driver.hardware(), problem);
+  Search search(driver, problem);
   std::map<Dims, Dims>& remembered = driver.tilings();
   Dims key = search.key();
   if (const auto found = remembered.find(key); found != remembered.end()) {

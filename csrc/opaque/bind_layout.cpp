@@ -57,6 +57,8 @@ at::Tensor device_bytes(const at::Tensor& tensor) {
     scope.input(tensor);
     const driver::Allocation& allocation = allocation_of(tensor);
     if (allocation.skipped()) driver::refuse_skipped("read this tensor's bytes");
+    TORCH_CHECK(!scope.driver().residents().address_of(allocation),
+                "opal: this tensor is in the scratchpad, which the host cannot read");
     at::Tensor bytes = at::detail::empty_cpu({allocation.physical_bytes()}, at::kByte);
     scope.driver().read_memory(allocation.address(),
                                {static_cast<std::byte*>(bytes.mutable_data_ptr()), bytes.nbytes()});
@@ -82,6 +84,14 @@ void bind_layout(py::module_& module) {
   module.def("is_skipped", [](const at::Tensor& tensor) {
     const auto lock = lock_simulation();
     return allocation_of(tensor).skipped();
+  });
+  module.def("keep_on_chip", [](const at::Tensor& tensor) {
+    const auto lock = lock_simulation();
+    return the_driver().residents().admit(allocation_of(tensor));
+  });
+  module.def("drop_from_chip", [](const at::Tensor& tensor) {
+    const auto lock = lock_simulation();
+    the_driver().residents().drop(allocation_of(tensor));
   });
   module.def("relayout", [](const at::Tensor& tensor, const std::string& spec, const Dims& shape,
                             const std::string& note) {

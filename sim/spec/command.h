@@ -68,7 +68,9 @@ struct Transfer {
   std::uint8_t indexed;
   /// An indexed store adds to memory instead of overwriting it.
   std::uint8_t accumulate;
-  std::uint32_t reserved;
+  /// The DRAM side lies in the core's scratchpad instead, at that offset.
+  std::uint8_t on_chip;
+  std::array<std::uint8_t, 3> reserved;
   std::array<TransferLoop, kTransferLoops> loops;
 };
 

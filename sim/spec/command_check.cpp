@@ -1,5 +1,6 @@
 // The rules that a command must keep, whatever the hardware.
 #include <algorithm>
+#include <limits>
 #include <span>
 
 #include "sim/spec/command.h"
@@ -67,6 +68,9 @@ Complaint check(const Transfer& body, Opcode opcode) {
     return "bits128 converts to no other type";
   }
   if (!aligned(static_cast<std::int64_t>(body.dram_address), body.dram_type)) return kMisaligned;
+  if (body.on_chip != 0 && body.dram_address > std::numeric_limits<std::uint32_t>::max()) {
+    return "its scratchpad offset has more than 32 bits";
+  }
   PointCount count;
   for (const TransferLoop& loop : std::span(body.loops).first(body.rank)) {
     count.add_loop(loop.extent);

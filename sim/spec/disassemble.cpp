@@ -31,8 +31,8 @@ void print(std::ostream& out, const Transfer& body, Opcode opcode) {
     out << (opcode == Opcode::load ? " <- "
             : body.accumulate != 0 ? " +> "
                                    : " -> ")
-        << "dram[0x" << std::hex << body.dram_address << std::dec
-        << "]:" << info(body.dram_type).name;
+        << (body.on_chip != 0 ? "scratchpad[0x" : "dram[0x") << std::hex << body.dram_address
+        << std::dec << "]:" << info(body.dram_type).name;
   }
   if (body.indexed != 0) out << " by " << body.index << "*" << body.index_scale;
   for (const TransferLoop& loop : std::span(body.loops).first(body.rank)) {
