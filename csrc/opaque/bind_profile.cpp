@@ -1,6 +1,10 @@
 // Profiles, whose records cross into Python as dictionaries.
 #include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
 
+#include <algorithm>
+#include <memory>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -77,6 +81,55 @@ Cycles cycles() {
   return with_driver([](driver::Driver& driver) { return driver.counters()[Counter::cycles]; });
 }
 
+/// A Scope for a `with` block. Scopes must close innermost first and on the thread that opened
+/// them, whatever becomes of the Python objects, so the thread owns them.
+class BlockOperation {
+ public:
+  explicit BlockOperation(std::string name) : name_(std::move(name)) {}
+  BlockOperation(const BlockOperation&) = delete;
+  BlockOperation& operator=(const BlockOperation&) = delete;
+  ~BlockOperation() { close(); }
+
+  void open() {
+    if (!open_.expired()) throw std::runtime_error("opal: " + name_ + " is already running");
+    open_ = translate_errors([&] { return stack().emplace_back(std::make_shared<Open>(name_)); });
+  }
+
+  /// Also closes what was opened inside it. Does nothing on another thread.
+  void close() {
+    if (open_.expired()) return;
+    while (on_this_thread()) stack().pop_back();
+  }
+
+  Scope& scope() {
+    if (!on_this_thread()) {
+      throw std::runtime_error("opal: " + name_ + " is not running on this thread");
+    }
+    return open_.lock()->scope;
+  }
+
+ private:
+  struct Open {
+    explicit Open(std::string text) : name(std::move(text)), scope(name) {}
+    std::string name;
+    Scope scope;
+  };
+  struct Stack : std::vector<std::shared_ptr<Open>> {
+    ~Stack() {
+      while (!empty()) pop_back();
+    }
+  };
+
+  static Stack& stack() {
+    thread_local Stack scopes;
+    return scopes;
+  }
+  bool on_this_thread() const { return std::ranges::count(stack(), open_.lock()) > 0; }
+
+  std::string name_;
+  std::weak_ptr<Open> open_;
+};
+
 }  // namespace
 
 void bind_profile(py::module_& module) {
@@ -84,6 +137,17 @@ void bind_profile(py::module_& module) {
   module.def("end_profile", end_profile, "start"_a);
   module.def("set_module", set_module, "name"_a);
   module.def("cycles", cycles);
+  py::class_<BlockOperation>(module, "Operation")
+      .def(py::init<std::string>(), "name"_a)
+      .def("__enter__",
+           [](py::object self) {
+             self.cast<BlockOperation&>().open();
+             return self;
+           })
+      .def("__exit__", [](BlockOperation& self, const py::args&) { self.close(); })
+      .def("input", [](BlockOperation& self, const at::Tensor& t) { self.scope().input(t); })
+      .def("output", [](BlockOperation& self, const at::Tensor& t) { self.scope().output(t); })
+      .def("note", [](BlockOperation& self, const std::string& text) { self.scope().note(text); });
 }
 
 }  // namespace opal::opaque
