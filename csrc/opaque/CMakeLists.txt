@@ -39,13 +39,10 @@ Python_add_library(_C MODULE WITH_SOABI ${sources})
 target_include_directories(_C SYSTEM PRIVATE
   ${torch_include} ${torch_include}/torch/csrc/api/include ${pybind11_include})
 target_compile_definitions(_C PRIVATE AT_PER_OPERATOR_HEADERS)
-target_link_libraries(_C PRIVATE opal_driver ${torch_libraries})
+target_link_libraries(_C PRIVATE opal ${torch_libraries})
 # `import torch` has loaded PyTorch's libraries by the time this module needs them, so no path to
-# them is stored. A SystemC outside the system's folders does need one.
-cmake_path(GET SYSTEMC_LIBRARY PARENT_PATH systemc_dir)
-if(NOT systemc_dir IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
-  set_target_properties(_C PROPERTIES INSTALL_RPATH ${systemc_dir})
-endif()
+# them is stored.
+set_target_properties(_C PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
 # clang-tidy cannot read GCC's precompiled headers: give it a build directory that was configured

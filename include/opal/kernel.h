@@ -1,0 +1,3 @@
+#pragma once
+
+#include "csrc/driver/expr.h"
