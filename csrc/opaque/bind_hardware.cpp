@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "csrc/driver/formulas.h"
 #include "csrc/opaque/bindings.h"
 #include "csrc/opaque/runtime.h"
 #include "sim/spec/hardware.h"
@@ -127,6 +128,15 @@ void bind_hardware(py::module_& module) {
       },
       "values"_a, "bursts"_a);
   module.def("kernel_path", sim::kernel_path);
+  module.def("formula_typings", [] {
+    py::dict typings;
+    for (const auto& [name, arity, typing, value] : driver::formulas()) {
+      typings[py::make_tuple(name, arity)] = typing == driver::Typing::comparison ? "comparison"
+                                             : typing == driver::Typing::real     ? "real"
+                                                                                  : "other";
+    }
+    return typings;
+  });
 }
 
 }  // namespace opal::opaque

@@ -1,6 +1,7 @@
-// Convolutions: ordinary, transposed and int8, and their gradients.
+// Convolutions: ordinary, transposed, fused and int8, and their gradients.
 #include "csrc/driver/lower_conv.h"
 #include "csrc/driver/lower_reduce.h"
+#include "csrc/opaque/ops/fused_program.h"
 #include "csrc/opaque/ops/windows.h"
 
 namespace opal::opaque {
@@ -71,6 +72,14 @@ void convolution(Call& call) {
       [&](const Expr& sums, const auto& read) { return bias ? sums + read(*bias) : sums; });
 }
 
+void fused_convolution(Call& call) {
+  const Convolution conv(call);
+  const FusedProgram program(call);
+  (conv.transposed ? driver::transposed_convolution : driver::convolution)(
+      call.driver(), program.outputs().front(), conv.input, conv.weight, conv.window, conv.groups,
+      program.epilogue(conv.sizes));
+}
+
 void int8_convolution(Call& call) {
   const Convolution conv(call);
   call.validate(conv.input.type == ElementType::int8);
@@ -122,6 +131,11 @@ const NativeOperators kOperators({
     {"convolution", convolution},
     {"_convolution", convolution},
     {"convolution_backward", convolution_backward},
+    {.name = "fused_convolution",
+     .kernel = fused_convolution,
+     .schema = "(Tensor(a!)[] outputs, Tensor[] operands, Scalar[] constants, str program, "
+               "int[] results, Tensor input, Tensor weight, int[] stride, int[] padding, "
+               "int[] dilation, bool transposed, int[] output_padding, int groups) -> ()"},
     {.name = "int8_conv2d",
      .kernel = int8_convolution,
      .schema = "(Tensor input, Tensor weight, Tensor? bias, int[2] stride, int[2] padding, "
