@@ -8,6 +8,8 @@ from torch_opal import _compatibility  # noqa: F401
 # isort: split
 from torch_opal import _dlpack, _module_apply, _skipped_values
 from torch_opal._C import DeviceFault, is_opaque
+from torch_opal._cmake import cmake_prefix_path
+from torch_opal._compile.patterns import register_pattern
 from torch_opal._configure import configure
 from torch_opal._device import register as _register_device
 from torch_opal._diff import diff
@@ -20,6 +22,7 @@ from torch_opal._layouts.plan import Plan
 from torch_opal._layouts.plan_apply import apply_layouts
 from torch_opal._layouts.search import search_layouts
 from torch_opal._layouts.tensors import device_bytes, layout_of, relayout_, to_layout
+from torch_opal._lowering import lower_module
 from torch_opal._operators.int8 import int8_conv2d
 from torch_opal._profile import profile
 from torch_opal._report import Report
@@ -35,14 +38,17 @@ __all__ = [
     "Report",
     "__version__",
     "apply_layouts",
+    "cmake_prefix_path",
     "configure",
     "device_bytes",
     "diff",
     "int8_conv2d",
     "is_opaque",
     "layout_of",
+    "lower_module",
     "measure_dram",
     "profile",
+    "register_pattern",
     "relayout_",
     "search_layouts",
     "sweep",
