@@ -22,6 +22,10 @@ __all__ = ["Fused", "fuse"]
 aten = torch.ops.aten
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.reshape.default)
+_WITHOUT_INDICES = {
+    aten.max_pool2d_with_indices.default: aten.max_pool2d.default,
+    aten.max_pool3d_with_indices.default: aten.max_pool3d.default,
+}
 # Batch norm is seven of a program's 256 steps.
 _MAX_OPERATORS = 32
 # Every tensor that is read or written takes buffers, which leaves less room for each tile.
@@ -33,6 +37,7 @@ _MAX_BROADCAST_ELEMENTS = 4096
 
 def fuse(gm: GraphModule) -> None:
     """Rewrites the graph in place. Nodes need their example values in `meta["val"]`."""
+    _drop_unread_indices(gm.graph)
     fuser = _Fuser(gm.graph)
     nodes = list(gm.graph.nodes)
     for node in nodes:
@@ -40,6 +45,21 @@ def fuse(gm: GraphModule) -> None:
             fuser.fuse_epilogue(product)
     for node in reversed(nodes):
         fuser.fuse_chain(node)
+
+
+def _drop_unread_indices(graph: Graph) -> None:
+    """Tracing gives every max pooling its indices, which cost several times its values."""
+    for traced, plain in _WITHOUT_INDICES.items():
+        for node in graph.find_nodes(op="call_function", target=traced):
+            if [user.args[1:] for user in node.users] != [(0,)]:
+                continue
+            (values,) = node.users
+            with graph.inserting_before(node):
+                pooled = graph.call_function(plain, node.args, node.kwargs)
+            pooled.meta = {**node.meta, "val": value_of(values)}
+            values.replace_all_uses_with(pooled)
+            graph.erase_node(values)
+            graph.erase_node(node)
 
 
 class _Fuser:
