@@ -15,6 +15,8 @@ from torch_opal._device import register as _register_device
 from torch_opal._diff import diff
 from torch_opal._dram import measure_dram
 from torch_opal._hardware import Hardware
+from torch_opal._kernels.builder import Builder
+from torch_opal._kernels.registration import kernel
 from torch_opal._layouts import gradients as _gradients
 from torch_opal._layouts import patches as _layout_patches
 from torch_opal._layouts.layout import PLAIN, Layout
@@ -31,6 +33,7 @@ from torch_opal._version import __version__
 
 __all__ = [
     "PLAIN",
+    "Builder",
     "DeviceFault",
     "Hardware",
     "Layout",
@@ -44,6 +47,7 @@ __all__ = [
     "diff",
     "int8_conv2d",
     "is_opaque",
+    "kernel",
     "layout_of",
     "lower_module",
     "measure_dram",
