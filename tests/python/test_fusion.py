@@ -243,3 +243,6 @@ def test_factors_that_do_not_fit_are_refused():
         torch.ops.opal.fused_matmul([out], [], [], "relu float32 p", [0], a, a)
     with pytest.raises(RuntimeError, match="product's shape"):
         torch.ops.opal.fused_matmul([out], [], [], "relu float32 p", [0], a, a.t())
+    x, window = a[None], ([1], [0], [1], False, [0], 1)
+    with pytest.raises(RuntimeError, match="must fit each other"):
+        torch.ops.opal.fused_convolution([x], [], [], "relu float32 p", [0], x, x.mT, *window)

@@ -78,6 +78,18 @@ class Fused:
                 record.output(output)
 
 
+def _refuse(*args: Any) -> None:
+    """The device hands the arguments that it rejects to the CPU's kernel, for its message."""
+    raise RuntimeError(
+        "opal: a fused operator needs tensors on the opal device, of types that it computes in, "
+        "and a convolution's input, weight and window must fit each other"
+    )
+
+
+for _kind in ("elementwise", "matmul", "convolution"):
+    torch.library.impl(f"opal::fused_{_kind}", "cpu", _refuse)
+
+
 def _fitted(operand: _Operand, args: Sequence[Any], shape: torch.Size) -> Tensor:
     tensor: Tensor = args[operand.position]
     if operand.trailing:
