@@ -12,18 +12,26 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from torch_opal import _C
 from torch_opal._backward_names import NodeNames, around_backward
+from torch_opal._global_hooks import around_forward
 
 # The driver keeps one label for each record: the module's name, after this in a backward pass.
 _BACKWARD = "\0<"
+# This ends the label of a record that the compiler's backend handled.
+_COMPILED = "\0+"
 
 
-def split_label(label: str) -> tuple[str, bool]:
-    """A record's module, and whether it ran in a backward pass."""
-    return label.removeprefix(_BACKWARD), label.startswith(_BACKWARD)
+def split_label(label: str) -> tuple[str, bool, bool]:
+    """A record's module, whether it ran in a backward pass, and whether it was compiled."""
+    name = label.removeprefix(_BACKWARD).removesuffix(_COMPILED)
+    return name, label.startswith(_BACKWARD), label.endswith(_COMPILED)
+
+
+def _qualified(*parts: str) -> str:
+    """Leaves out the level that `torch.compile` wraps around a module."""
+    return ".".join(p for part in parts for p in part.split(".") if p not in ("", "_orig_mod"))
 
 
 @dataclass
@@ -46,7 +54,7 @@ class _Call:
         # A module that stands in a container several times takes its names in turn.
         path = paths[self._calls[id(callee)] % len(paths)]
         self._calls[id(callee)] += 1
-        return f"{self.name}.{path}" if self.name else path
+        return _qualified(self.name, path)
 
 
 def _shortest_paths(root: nn.Module) -> dict[int, list[str]]:
@@ -79,6 +87,7 @@ class _Tracker(threading.local):
         self._latest_names: dict[int, str] = {}
         self._session: object = None
         self._in_backward = False
+        self._compiled = False
         # The name while no call is in progress, and the names that graphs gave, with their depths.
         self._base = ""
         self._given: list[tuple[int, str]] = []
@@ -113,13 +122,15 @@ class _Tracker(threading.local):
         self.publish()
 
     @contextmanager
-    def named(self, name: str) -> Iterator[None]:
+    def named(self, name: str, *, compiled: bool = False) -> Iterator[None]:
         self._given.append((len(self.calls), name))
+        outer, self._compiled = self._compiled, compiled
         self.publish()
         try:
             yield
         finally:
             self._given.pop()
+            self._compiled = outer
             self.publish()
 
     @contextmanager
@@ -141,7 +152,7 @@ class _Tracker(threading.local):
     def publish(self) -> None:
         name = self.name
         self.nodes.switch(name)
-        _C.set_module(_BACKWARD + name if self._in_backward else name)
+        _C.set_module(_BACKWARD * self._in_backward + name + _COMPILED * self._compiled)
 
     @property
     def name(self) -> str:
@@ -169,10 +180,7 @@ class _Hooks:
         with self._lock:
             if self._users == 0:
                 self._handles.enter_context(around_backward(self._backward))
-                self._handles.enter_context(register_module_forward_pre_hook(self._before))
-                self._handles.enter_context(
-                    register_module_forward_hook(self._after, always_call=True)
-                )
+                self._handles.enter_context(around_forward(self._before, self._after))
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
@@ -207,6 +215,12 @@ class _Hooks:
     def named(self, name: str) -> AbstractContextManager[None]:
         """Names the operators of a traced graph, forward or backward, whose modules do not run."""
         return self._tracker.named(name) if self.is_profiling else nullcontext()
+
+    def below(self, path: str, *, compiled: bool) -> AbstractContextManager[None]:
+        """As `named`, by a path from the module that is running."""
+        if not self.is_profiling:
+            return nullcontext()
+        return self._tracker.named(_qualified(self._tracker.name, path), compiled=compiled)
 
 
 module_names = _Hooks()

@@ -37,6 +37,9 @@ def run(
     layouts: Annotated[
         Path | None, typer.Option("--layouts", metavar="PLAN", help="Apply a TOML layout plan.")
     ] = None,
+    compiled: Annotated[
+        bool, typer.Option("--compile", help='Run through torch.compile(backend="opal").')
+    ] = False,
     no_values: NoValues = False,
     check: Annotated[
         bool, typer.Option("--check", help="Compare the outputs or gradients with the CPU's.")
@@ -57,7 +60,13 @@ def run(
     """Profile a forward pass or training step, without the upload of weights and inputs."""
     hardware = resolve_hardware(hw, settings)
     options = Options(
-        batch=batch, seq=seq, dtype=dtype, train=train, values=not no_values, layouts=layouts
+        batch=batch,
+        seq=seq,
+        dtype=dtype,
+        train=train,
+        values=not no_values,
+        layouts=layouts,
+        compile=compiled,
     )
     if check and no_values:
         raise ValueError("opal: --check does not apply, because --no-values computes no outputs")

@@ -63,6 +63,7 @@ class OpRecord(Counted):
         bound: What limits its speed.
         energy_pj: Its counted events, priced by the hardware's `energy.*` keys.
         counters: The device's other performance counters, by name.
+        compiled: Whether the backend of `torch.compile` fused it or placed one of its tensors.
     """
 
     name: str
@@ -81,6 +82,7 @@ class OpRecord(Counted):
     bound: costs.Bound
     energy_pj: float
     counters: dict[str, int] = field(hash=False, repr=False)
+    compiled: bool = False
 
     @classmethod
     def from_driver(cls, record: Mapping[str, Any], hardware: Hardware) -> OpRecord:
@@ -91,7 +93,7 @@ class OpRecord(Counted):
         if headline["array_cycles"] and headline["cycles"]:
             peak = hardware._peak_macs_per_cycle(_factor_bits(inputs))
             utilisation = macs / (peak * headline["cycles"])
-        module, backward = split_label(record["module"])
+        module, backward, compiled = split_label(record["module"])
         return cls(
             name=record["name"],
             module=module,
@@ -105,6 +107,7 @@ class OpRecord(Counted):
             macs=macs,
             utilisation=utilisation,
             counters=counters,
+            compiled=compiled and record["kind"] != "fallback",
             **headline,
         )
 

@@ -66,7 +66,9 @@ def _lay_out(rows: Sequence[Sequence[str]], report: Report) -> str:
 
 def _label(op: OpRecord) -> str:
     backward = "<" if op.phase == "backward" else ""
-    return backward + _MARKS.get(op.kind, "") + op.name.removeprefix("aten::")
+    return (
+        backward + _MARKS.get(op.kind, "+" if op.compiled else "") + op.name.removeprefix("aten::")
+    )
 
 
 def _row(part: OpRecord | Rollup, label: str, total: int) -> tuple[str, ...]:
@@ -143,6 +145,11 @@ def summary(report: Report) -> Iterator[str]:
         yield f"Energy: {total.energy_pj / 1e6:,.3f} uJ"
     if total.backward_cycles:
         yield f"< In a backward pass: {total.backward_cycles / total.cycles:.1%} of the cycles"
+    if compiled := [op.cycles for op in report.ops if op.compiled]:
+        yield (
+            f"+ Compiled: {len(compiled):,} of {len(report.ops):,} operators, with "
+            f"{sum(compiled) / max(total.cycles, 1):.1%} of the cycles; any others ran eagerly"
+        )
     for ops, meaning in (
         (report.fallbacks, "Ran on the CPU, and charged for transfers only"),
         (report.conversions, "Changed a layout"),

@@ -19,6 +19,7 @@ class Options:
     train: bool = False
     values: bool = True
     layouts: Path | None = None
+    compile: bool = False
 
     def __post_init__(self) -> None:
         for name, size in self.sizes.items():

@@ -1,0 +1,50 @@
+"""Which nodes of a functional graph share memory, and which memory outlives the graph."""
+
+import operator
+from typing import NamedTuple
+
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+
+from torch_opal._compile.fusion import Fused
+
+# Views whose schemas do not say so.
+_UNDECLARED_VIEWS = ("aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes")
+
+
+class Result(NamedTuple):
+    """One tensor that a node allocates."""
+
+    node: Node
+    position: int
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return True
+    if not isinstance(node.target, OpOverload):
+        return False
+    schema = node.target._schema
+    return schema.name in _UNDECLARED_VIEWS or any(r.alias_info for r in schema.returns)
+
+
+def is_foreign(node: Node) -> bool:
+    """Whether it runs users' code, which may keep its arguments or need the whole scratchpad."""
+    if node.op != "call_function" or node.target is operator.getitem:
+        return False
+    return not isinstance(node.target, Fused) and getattr(node.target, "namespace", "") != "aten"
+
+
+def owner(node: Node) -> Result:
+    """The result whose memory the node's value is in."""
+    position = 0
+    while is_view(node) and node.all_input_nodes:
+        index = node.args[1] if node.target is operator.getitem else 0
+        node, position = node.all_input_nodes[0], index if isinstance(index, int) else 0
+    return Result(node, position)
+
+
+def escaping(graph: Graph) -> set[Result]:
+    """The results that code outside the graph may see."""
+    readers = [node for node in graph.nodes if node.op == "output" or is_foreign(node)]
+    return {owner(value) for node in readers for value in node.all_input_nodes}

@@ -1,0 +1,65 @@
+"""What `torch.compile(backend="opal")` calls. PyTorch finds it through an entry point."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
+
+from torch_opal import _C
+from torch_opal._compile import fusion, patterns, tracing
+from torch_opal._compile.clones import remove_needless_clones
+from torch_opal._compile.placement import place
+from torch_opal._compile.program import Program
+from torch_opal._compile.shapes import is_symbolic, signature, specialise
+from torch_opal._operators import transformer
+
+_KEPT_PROGRAMS = 32
+
+# These hide products that fuse. Attention, norms and softmax are better left whole.
+_DECOMPOSITIONS = {
+    getattr(torch.ops.aten, name).default: transformer.KERNELS[name]
+    for name in ("_native_multi_head_attention", "_transformer_encoder_layer_fwd")
+}
+
+tracing.keep_constants_on_the_host()
+
+
+def backend(gm: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
+    if settings:
+        raise ValueError(f"opal: the backend takes no mode or options, but was given {settings}")
+    compiler = aot_autograd(fw_compiler=_compile, decompositions=_DECOMPOSITIONS)
+    return compiler(gm, example_inputs)
+
+
+def _compile(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
+    """Takes a forward or backward graph, and plans it when it is called.
+
+    A program holds nothing of a tensor's values, and is kept under all else that it depends on.
+    """
+    symbolic = is_symbolic(gm)
+    programs: dict[object, Program] = {}
+
+    def run(args: list[Any]) -> Any:
+        scratchpad_bytes = int(_C.current_hardware()["scratchpad.kib"]) << 10
+        key = (signature(args) if symbolic else (), scratchpad_bytes, patterns.registered())
+        program = programs.pop(key, None) or _plan(gm, args, scratchpad_bytes)
+        programs[key] = program
+        for oldest in list(programs)[:-_KEPT_PROGRAMS]:
+            programs.pop(oldest, None)
+        return program.run(args)
+
+    # AOTAutograd then passes a list that may be emptied, which frees saved tensors early.
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def _plan(traced: GraphModule, args: Sequence[Any], scratchpad_bytes: int) -> Program:
+    gm = specialise(traced, args)
+    if gm is None:
+        return Program(traced, {})
+    patterns.replace_patterns(gm)
+    remove_needless_clones(gm.graph)
+    fusion.fuse(gm)
+    return Program(gm, place(gm.graph, scratchpad_bytes))

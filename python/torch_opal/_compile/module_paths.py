@@ -1,0 +1,27 @@
+"""Reads which module made a node from Dynamo's `nn_module_stack`."""
+
+import re
+
+from torch.fx import Node
+
+# The module whose own `forward` was compiled, which is not on the stack.
+_SELF = re.compile(r"L\['self'\]|L\['\w+'\](\.__self__|(?=[.,]))")
+
+
+def module_path(node: Node) -> str:
+    """From the module that runs the graph, or else from the outermost that the graph calls."""
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    sources = [source for source, _ in stack.values()]
+    if not sources:
+        return ""
+    own = _SELF.search(sources[0])
+    root = _parts(own[0] if own else sources[0])
+    # A module that is not the root's descendant takes its caller's name, as it does eagerly.
+    paths = [parts[len(root) :] for parts in map(_parts, sources) if parts[: len(root)] == root]
+    return ".".join(paths[-1]) if paths else ""
+
+
+def _parts(source: str) -> list[str]:
+    """A source is Python, such as `getattr(L['self'].blocks, '0')._modules['fc']`."""
+    found = re.findall(r"'([^']*)'|([^.,()\[\]' ]+)", source.replace("getattr(", ""))
+    return [quoted or bare for quoted, bare in found if bare != "_modules"]

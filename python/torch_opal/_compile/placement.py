@@ -1,0 +1,86 @@
+"""Decides where a graph's intermediates live: in the scratchpad or DRAM, and in which layout."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch.fx import Graph, Node
+
+from torch_opal._compile.aliases import Result, escaping, is_foreign, is_view, owner
+from torch_opal._compile.fusion import Fused
+from torch_opal._compile.out_forms import out_form, traced_results
+
+_FEATURE_MAPS = "NCHW -> N H W C"
+
+
+@dataclass(frozen=True)
+class Place:
+    layout: str | None
+    on_chip: bool
+    last_reader: Node
+
+
+def place(graph: Graph, scratchpad_bytes: int) -> dict[Result, Place]:
+    """Results that are left out stay as their operators make them."""
+    steps = [node for node in graph.nodes if node.op == "call_function" and not is_view(node)]
+    readers: dict[Result, list[Node]] = defaultdict(list)
+    for node in steps:
+        for value in node.all_input_nodes:
+            readers[owner(value)].append(node)
+    outside = escaping(graph)
+    free = {
+        result: nodes
+        for result, nodes in readers.items()
+        if result not in outside and out_form(result.node) and _traced(result).is_floating_point()
+    }
+    # The driver leaves at least half of the scratchpad to tiles.
+    on_chip = _residents(steps, free, scratchpad_bytes // 2)
+    places = {r: Place(_layout(r, nodes), r in on_chip, nodes[-1]) for r, nodes in free.items()}
+    return {result: place for result, place in places.items() if place.layout or place.on_chip}
+
+
+def _traced(result: Result) -> torch.Tensor:
+    tensor: torch.Tensor = traced_results(result.node)[result.position]
+    return tensor
+
+
+def _residents(steps: list[Node], readers: dict[Result, list[Node]], room: int) -> set[Result]:
+    """First come those that save the most traffic for each byte and step that they occupy."""
+    times = {node: time for time, node in enumerate(steps)}
+    lives = {r: range(times[r.node], times[nodes[-1]] + 1) for r, nodes in readers.items()}
+    left = [0 if is_foreign(node) else room for node in steps]
+    chosen = set()
+    for result in sorted(lives, key=lambda r: (len(lives[r]) / (1 + len(readers[r])), -_bytes(r))):
+        size = _bytes(result)
+        if all(size <= left[time] for time in lives[result]):
+            chosen.add(result)
+            for time in lives[result]:
+                left[time] -= size
+    return chosen
+
+
+def _bytes(result: Result) -> int:
+    return _traced(result).numel() * _traced(result).element_size()
+
+
+def _layout(result: Result, readers: list[Node]) -> str | None:
+    """A convolution sums over channels, so with those innermost its tiles are long runs in DRAM.
+
+    Every reader must take its outputs from the backend, or they would inherit the layout.
+    """
+    tensor = _traced(result)
+    if tensor.dim() != 4 or not tensor.is_contiguous() or not all(map(out_form, readers)):
+        return None
+    if any(_reads_a_view(reader, result) for reader in readers):
+        return None
+    return _FEATURE_MAPS if any(map(_is_convolution, [result.node, *readers])) else None
+
+
+def _reads_a_view(reader: Node, result: Result) -> bool:
+    whole = _traced(result)
+    values = (n.meta["val"] for n in reader.all_input_nodes if owner(n) == result)
+    return any((v.shape, v.stride()) != (whole.shape, whole.stride()) for v in values)
+
+
+def _is_convolution(node: Node) -> bool:
+    return isinstance(node.target, Fused) and node.target.kind == "convolution"
