@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import torch_opal as opal
 from torch_opal import _C
 
-BACKENDS = ["eager", "aot_eager", "opal"]
+BACKENDS = ["eager", pytest.param("aot_eager", marks=pytest.mark.slow), "opal"]
 
 
 class Gate(nn.Module):
@@ -219,8 +219,10 @@ def test_compiled_lowerings_that_break_the_rules_are_refused():
         ):
             run(x)
         with (
-            opal.lower_module(Gate)(lambda module, x, scale: x.mul_(scale)),
-            pytest.raises(RuntimeError, match="must not write to its arguments"),
+            opal.lower_module(Gate)(
+                lambda module, x, scale: x.mul_(scale) if x.sum().item() > 9 else x
+            ),
+            pytest.raises(RuntimeError, match="wrote to an argument"),
         ):
             run(x)
 
@@ -240,3 +242,20 @@ def test_forward_gives_the_shapes_when_the_lowering_needs_real_tensors():
     with opal.lower_module(Gate)(on_the_host), torch.inference_mode():
         run = torch.compile(model, backend="aot_eager", fullgraph=True)
         assert_close(run(x.to("opal")).cpu(), x * 2)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_compiled_lowering_may_work_in_place(mode):
+    relu, x = nn.ReLU(inplace=True), torch.randn(4, 8)
+
+    def block(x):
+        y = x * 2
+        return relu(y) + y
+
+    on_device = x.to("opal").requires_grad_()
+    with opal.lower_module(nn.ReLU)(original), mode():
+        y = torch.compile(block, backend="opal", fullgraph=True)(on_device)
+    assert_close(y.cpu(), 4 * x.relu())
+    if mode is torch.enable_grad:
+        y.sum().backward()
+        assert_close(on_device.grad.cpu(), 4.0 * (x > 0))

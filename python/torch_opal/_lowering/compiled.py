@@ -35,7 +35,7 @@ _library.define(
 )
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def new_site(module: nn.Module, *guarded: object) -> int:
     """Runs while Dynamo traces. The key is 0 if the module has no lowering."""
     if (lowering := lowering_of(module)) is None:
@@ -51,7 +51,7 @@ def call_as_operator(key: int, state: dict[str, Tensor], call: Arguments) -> Any
     return _call(key, state, call)
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _call(key: int, state: dict[str, Tensor], call: Arguments) -> Any:
     site = _sites[key]
     if any(map(is_fake, tensors_in((state, call)))):
@@ -65,7 +65,7 @@ def _call(key: int, state: dict[str, Tensor], call: Arguments) -> Any:
         outputs = _Differentiable.apply(key, integers, trained, *tensors)
     else:
         outputs = torch.ops.opal.lowered_module(key, tensors, integers, trained)
-    return site.result(outputs)
+    return site.result(outputs, call)
 
 
 class _Differentiable(torch.autograd.Function):
@@ -75,14 +75,16 @@ class _Differentiable(torch.autograd.Function):
     ) -> Any:
         *outputs, token = torch.ops.opal.lowered_module(key, tensors, integers, trained)
         ctx.trained = trained
-        ctx.save_for_backward(token, *(tensors[index] for index in trained))
+        ctx.save_for_backward(token)
+        # Not saved, since they may be written to; autograd's own graph checks those it needs.
+        ctx.inputs = [tensors[index].detach() for index in trained]
         return tuple(outputs)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        token, *inputs = ctx.saved_tensors
-        found = torch.ops.opal.lowered_module_backward(token, grads, inputs)
+        (token,) = ctx.saved_tensors
+        found = torch.ops.opal.lowered_module_backward(token, grads, ctx.inputs)
         by_index = dict(zip(ctx.trained, found, strict=True))
         return None, None, None, *map(by_index.get, range(len(ctx.needs_input_grad) - 3))
 
@@ -121,9 +123,10 @@ def _forward(
 def _fake_forward(
     key: int, tensors: list[Tensor], integers: list[int], trained: list[int]
 ) -> list[Tensor]:
-    with _as_in_eager(grad=False):
-        # The lowering may write to these, which the compiler must not take for the graph's doing.
+    # The lowering may write to these, which shows in their versions.
+    with torch.inference_mode(False):
         stand_ins = [torch.empty_like(tensor) for tensor in tensors]
+    with _as_in_eager(grad=False):
         outputs = _sites[key].predict(stand_ins, integers)
     return [*outputs, _new_token()] if trained else outputs
 

@@ -80,12 +80,15 @@ def _unchanged(module: nn.Module) -> Iterator[None]:
 def fake_result(lowering: Lowering, module: nn.Module, call: Arguments) -> Any:
     """From the lowering, or if that needs the real device, from the original `forward`."""
 
+    def lowered() -> Any:
+        return run(lowering, module, call)
+
     def original() -> Any:
         with suspended():
             return module.forward(*call[0], **call[1])
 
     reasons = {}
-    for name, attempt in (("lowering", lambda: run(lowering, module, call)), ("forward", original)):
+    for name, attempt in (("lowering", lowered), ("forward", original)):
         coin = random.Random(0)
         tosses = map(coin.getrandbits, itertools.repeat(1))
         for answers in (tosses, itertools.repeat(0), itertools.repeat(1)):

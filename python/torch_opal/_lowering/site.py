@@ -100,8 +100,12 @@ class Site:
     def operands(self, state: dict[str, Tensor], call: Arguments) -> tuple[list[Tensor], list[Any]]:
         return self._inputs.holes((state, call))
 
-    def result(self, outputs: Sequence[Tensor]) -> Any:
-        return self._result.fill(outputs)
+    def result(self, outputs: Sequence[Tensor], call: Arguments) -> Any:
+        """Also gives the arguments that the lowering writes to their new values."""
+        written, result = self._result.fill(outputs)
+        for index, values in zip(self._written, written, strict=True):
+            tensors_in(call)[index].copy_(values)
+        return result
 
     def run_eagerly(self, call: Arguments) -> Any:
         return run(self._lowering, self._live_module(), call)
@@ -129,7 +133,12 @@ class Site:
     def predict(self, tensors: Sequence[Tensor], integers: Sequence[int]) -> list[Tensor]:
         """Fake outputs, which later real ones must resemble."""
         with self._restored(tensors, integers) as (module, call):
+            arguments = tensors_in(call)
+            before = _versions(arguments)
             result = fake_result(self._lowering, module, call)
+        if not self.is_predicted:
+            self._written = [i for i, now in enumerate(_versions(arguments)) if now != before[i]]
+        result = [arguments[index] for index in self._written], result
         fakes = tensors_in(result)
         # The first prediction is the general one: a backend may ask again with concrete sizes.
         if not self.is_predicted:
@@ -146,13 +155,21 @@ class Site:
         sizes = zip(self._symbols, _sizes(tensors, integers), strict=True)
         known = {symbol: size for symbol, size in sizes if not isinstance(symbol, int)}
         with self._restored(tensors, integers) as (module, call):
-            before = _versions(call)
+            # The operator may not write to its operands, so it returns written copies.
+            arguments = tensors_in(call)
+            before = _versions(arguments)
+            copies = {index: arguments[index].clone() for index in self._written}
+            given = iter(copies.get(index, tensor) for index, tensor in enumerate(arguments))
             outputs: list[Tensor] = run(
-                self._lowering, module, call, lambda result: self._conform(result, tensors, known)
+                self._lowering,
+                module,
+                tree_map_only(Tensor, lambda _: next(given), call),
+                lambda result: self._conform((list(copies.values()), result), tensors, known),
             )
-        if _versions(call) != before:
+        if _versions(arguments) != before:
             raise RuntimeError(
-                f"opal: compiled, the lowering of {self._name} must not write to its arguments"
+                f"opal: the lowering of {self._name} wrote to an argument, "
+                "which it had not done on fake tensors, when it was compiled"
             )
         return outputs
 
@@ -181,5 +198,5 @@ class Site:
         return outputs
 
 
-def _versions(call: Arguments) -> list[int]:
-    return [tensor._version for tensor in tensors_in(call) if not tensor.is_inference()]
+def _versions(tensors: Sequence[Tensor]) -> list[int]:
+    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
