@@ -57,6 +57,8 @@ class KernelBuilder {
   bool uses(const Allocation& allocation) const { return used_.contains(&allocation); }
   /// Runs the commands so far. Buffers hold nothing afterwards, since other operators may run.
   void finish();
+  /// Drops them instead, as the destructor does.
+  void discard();
 
  private:
   class Evaluation;

@@ -5,6 +5,7 @@
 
 namespace opal::opaque {
 
+void bind_builder(pybind11::module_& module);
 void bind_device_fault(pybind11::module_& module);
 void bind_hardware(pybind11::module_& module);
 void bind_layout(pybind11::module_& module);

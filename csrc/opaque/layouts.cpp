@@ -7,6 +7,7 @@
 
 #include "csrc/driver/lower_copy.h"
 #include "csrc/driver/relayout.h"
+#include "csrc/opaque/open_kernels.h"
 #include "csrc/opaque/operand.h"
 #include "csrc/opaque/runtime.h"
 #include "csrc/opaque/tensor_impl.h"
@@ -24,6 +25,7 @@ at::Tensor empty_like(const at::Tensor& self, std::optional<at::ScalarType> dtyp
   at::Tensor result =
       at::compositeexplicitautograd::empty_like(self, dtype, layout, device, pin_memory, format);
   if (on_device(result) && is_laid_out(self)) {
+    const ShapesOnly shapes_only;
     inherit_layout(result, view_of(self));
   }
   return result;

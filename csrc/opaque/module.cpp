@@ -14,6 +14,7 @@ PYBIND11_MODULE(_C, module) {
 
   register_backend();
   module.attr("NATIVE_OPERATORS") = register_native_operators();
+  bind_builder(module);
   bind_device_fault(module);
   bind_hardware(module);
   bind_layout(module);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <string>
 
+#include "csrc/opaque/open_kernels.h"
 #include "csrc/opaque/runtime.h"
 #include "csrc/opaque/tensor_impl.h"
 
@@ -48,6 +49,7 @@ at::ScalarType dtype_of(ElementType type) { return kDtypes.at(static_cast<std::s
 driver::View view_of(const at::Tensor& tensor) {
   if (!on_device(tensor)) refuse_mixed_devices(tensor.device());
   const auto [allocation, start] = handle_of(tensor).location();
+  settle_kernels(*allocation);
   const auto exact = element_type(tensor.scalar_type());
   const ElementType type = exact ? *exact : bits_type(tensor.element_size());
   TORCH_CHECK(start % bytes_of(type) == 0, "opal: a storage of ", tensor.scalar_type(),

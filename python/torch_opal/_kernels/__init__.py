@@ -1,0 +1,1 @@
+"""Custom kernels: the command builder, and its registration for `torch.library` operators."""
