@@ -4,9 +4,22 @@
 #include <functional>
 #include <numeric>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace opal::driver {
+namespace {
+
+/// Custom kernels call View's methods too, and count from the end as they do in PyTorch.
+int wrapped(int dim, int rank) {
+  if (dim < -rank || dim >= rank) {
+    throw std::out_of_range("opal: there is no dimension " + std::to_string(dim) + " among " +
+                            std::to_string(rank));
+  }
+  return dim < 0 ? dim + rank : dim;
+}
+
+}  // namespace
 
 std::int64_t product(std::span<const std::int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies());
@@ -108,6 +121,8 @@ View View::permute(std::span<const int> order) const {
 }
 
 View View::transpose(int first, int second) const {
+  first = wrapped(first, rank());
+  second = wrapped(second, rank());
   View result = *this;
   std::swap(result.sizes[first], result.sizes[second]);
   std::swap(result.strides[first], result.strides[second]);
@@ -115,6 +130,7 @@ View View::transpose(int first, int second) const {
 }
 
 View View::slice(int dim, std::int64_t start, std::int64_t count, std::int64_t step) const {
+  dim = wrapped(dim, rank());
   View result = *this;
   result.offset += start * strides[dim];
   result.sizes[dim] = count;
@@ -123,6 +139,7 @@ View View::slice(int dim, std::int64_t start, std::int64_t count, std::int64_t s
 }
 
 View View::unsqueeze(int dim) const {
+  dim = wrapped(dim, rank() + 1);
   View result = *this;
   result.sizes.insert(result.sizes.begin() + dim, 1);
   result.strides.insert(result.strides.begin() + dim, 0);
@@ -130,6 +147,7 @@ View View::unsqueeze(int dim) const {
 }
 
 View View::unflatten(int dim, std::int64_t outer) const {
+  dim = wrapped(dim, rank());
   View result = unsqueeze(dim);
   result.sizes[dim] = outer;
   result.sizes[dim + 1] = sizes[dim] / outer;

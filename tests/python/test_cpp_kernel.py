@@ -151,6 +151,8 @@ def test_an_operator_defined_in_python_with_a_gradient(probe):
         ("name", 'argument "y", which the schema lacks'),
         ("type", '"x" as a number, but it is Tensor'),
         ("none", '"bias" as a tensor, but it is None'),
+        ("dimension", "no dimension -2 among 1"),
+        ("bounds", "reaches outside its tensor"),
         ("extra", "more results than the schema has"),
         ("forget", "asked for 0 of its 1 results"),
         ("overflow", "(?s)huge.*operand"),
@@ -158,7 +160,7 @@ def test_an_operator_defined_in_python_with_a_gradient(probe):
 )
 def test_a_wrong_kernel_raises_and_changes_nothing(probe, how, message):
     x = torch.ones(4, device="opal")
-    with pytest.raises((RuntimeError, ValueError), match=message):
+    with pytest.raises((RuntimeError, ValueError, IndexError), match=message):
         probe.misuse(x, how)
     assert probe.twice(x).tolist() == [2] * 4
 
