@@ -31,14 +31,20 @@ def swiglu_shape(x: torch.Tensor, gate: torch.Tensor, up: torch.Tensor) -> torch
 
 
 def tile_sizes(k: opal.Builder, m: int, n: int, depth: int, itemsize: int) -> list[int]:
-    """Halves the longest side until two sets of buffers fit."""
-    tile = [max(1, min(size, most)) for size, most in [(m, 256), (n, 128), (depth, 128)]]
-    while True:
-        rows, cols, deep = tile
+    """Rows, columns and depth of a tile, such that two sets of buffers fit."""
+
+    def fits(rows: int, cols: int, deep: int) -> bool:
         operands = itemsize * (rows * deep + 2 * cols * deep + rows * cols)
-        if 2 * operands + 128 <= k.free_scratchpad and 16 * rows * cols <= k.free_accumulator:
+        return 2 * operands + 128 <= k.free_scratchpad and 16 * rows * cols <= k.free_accumulator
+
+    # Whole rows are best: DRAM reads them in long runs, and x is loaded only once.
+    for rows, cols in itertools.product((256, 128), (32, 16)):
+        if fits(*(tile := [min(m, rows), min(n, cols), depth])):
             return tile
+    tile = [min(m, 256), min(n, 128), min(depth, 512)]
+    while not fits(*tile):
         tile[tile.index(max(tile))] //= 2
+    return tile
 
 
 @opal.kernel("example::swiglu")
@@ -55,16 +61,16 @@ def swiglu(k: opal.Builder, x: torch.Tensor, gate: torch.Tensor, up: torch.Tenso
     weights = [k.scratchpad(f"weights{i}", (2, cols, deep), x.dtype) for i in range(2)]
     sums = [k.accumulator(f"sums{i}", (2, rows, cols)) for i in range(2)]
     outs = [k.scratchpad(f"out{i}", (rows, cols), x.dtype) for i in range(2)]
-    operands = itertools.cycle(zip(xs, weights, strict=True))
+    next_x, next_weights = itertools.cycle(xs), itertools.cycle(weights)
     results = itertools.cycle(zip(sums, outs, strict=True))
 
     for i, j in itertools.product(range(0, m, rows), range(0, n, cols)):
         both, gated = next(results)
         both, gated = both[:, : m - i, : n - j], gated[: m - i, : n - j]  # Less at the edges.
         for d in range(0, depth, deep):
-            a, b = next(operands)
-            a, b = a[: m - i, : depth - d], b[:, : n - j, : depth - d]
-            k.load(a, x[i : i + rows, d : d + deep])
+            if j == 0 or deep < depth:
+                a = k.load(next(next_x)[: m - i, : depth - d], x[i : i + rows, d : d + deep])
+            b = next(next_weights)[:, : n - j, : depth - d]
             k.load(b[0], gate[j : j + cols, d : d + deep])
             k.load(b[1], up[j : j + cols, d : d + deep])
             k.matmul(both, a, b.T, accumulate=d > 0)

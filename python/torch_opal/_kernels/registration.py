@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
+from torch._compile import _disable_dynamo
 from torch._library import custom_ops, simple_registry
 from torch._ops import OpOverload
 
@@ -34,7 +35,7 @@ def kernel(name: str) -> Callable[[_Function], _Function]:
             earlier._destroy()
         library = torch.library.Library(operator.namespace, "IMPL")
         # Dynamo must not trace a kernel that runs between two of its graphs.
-        library.impl(operator, torch._disable_dynamo(run), "PrivateUse1")
+        library.impl(operator, _disable_dynamo(run), "PrivateUse1")
         _libraries[operator.name()] = library
         return function
 
