@@ -24,13 +24,15 @@ _DECOMPOSITIONS = {
 }
 
 tracing.keep_constants_on_the_host()
+tracing.run_layout_hooks_eagerly()
 
 
 def backend(gm: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
     if settings:
         raise ValueError(f"opal: the backend takes no mode or options, but was given {settings}")
     compiler = aot_autograd(fw_compiler=_compile, decompositions=_DECOMPOSITIONS)
-    return compiler(gm, example_inputs)
+    with tracing.without_constant_folding():
+        return compiler(gm, example_inputs)
 
 
 def _compile(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
@@ -41,25 +43,32 @@ def _compile(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[[list[A
     symbolic = is_symbolic(gm)
     programs: dict[object, Program] = {}
 
-    def run(args: list[Any]) -> Any:
-        scratchpad_bytes = int(_C.current_hardware()["scratchpad.kib"]) << 10
-        key = (signature(args) if symbolic else (), scratchpad_bytes, patterns.registered())
-        program = programs.pop(key, None) or _plan(gm, args, scratchpad_bytes)
+    def program_for(args: list[Any]) -> Program:
+        hardware = _C.current_hardware()
+        sizes = int(hardware["scratchpad.kib"]) << 10, int(hardware["array.rows"])
+        key = (signature(args) if symbolic else (), sizes, patterns.registered())
+        program = programs.pop(key, None) or _plan(gm, args, *sizes)
         programs[key] = program
         for oldest in list(programs)[:-_KEPT_PROGRAMS]:
             programs.pop(oldest, None)
-        return program.run(args)
+        return program
+
+    def run(args: list[Any]) -> Any:
+        with tracing.without_first_call_check():
+            return program_for(args).run(args)
 
     # AOTAutograd then passes a list that may be emptied, which frees saved tensors early.
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
 
 
-def _plan(traced: GraphModule, args: Sequence[Any], scratchpad_bytes: int) -> Program:
+def _plan(
+    traced: GraphModule, args: Sequence[Any], scratchpad_bytes: int, array_rows: int
+) -> Program:
     gm = specialise(traced, args)
     if gm is None:
         return Program(traced, {})
     patterns.replace_patterns(gm)
     remove_needless_clones(gm.graph)
     fusion.fuse(gm)
-    return Program(gm, place(gm.graph, scratchpad_bytes))
+    return Program(gm, place(gm.graph, scratchpad_bytes, array_rows))

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_flatten, tree_leaves
@@ -104,7 +105,7 @@ def _trace(function: Callable[..., Tensor], examples: Sequence[Tensor]) -> _Trac
 
     mode, fakes = _fakes(examples)
     try:
-        with mode, torch._dispatch.python.enable_python_dispatcher():
+        with mode, enable_python_dispatcher():
             functional = torch.func.functionalize(lambda *tensors: function(*tensors))
             graph = make_fx(functional)(*fakes).graph
     except Exception as error:
@@ -184,22 +185,34 @@ def _replace(pattern: _Pattern, root: Node, operands: tuple[Node, ...]) -> bool:
 
 
 def _match(traced: _Trace, root: Node, operands: tuple[Node, ...]) -> set[Node] | None:
+    """The graph's nodes that compute the pattern. Reshapes count only by the shape they end in."""
     bound = dict(zip(traced.inputs, operands, strict=True))
     waiting: list[tuple[Any, Any]] = [(traced.result, root)]
-    seen = set()
+    seen, matched = set(), set()
     while waiting:
         ours, theirs = waiting.pop()
         if not isinstance(ours, Node) or not isinstance(theirs, Node):
             if type(ours) is not type(theirs) or ours != theirs:
                 return None
-        elif ours in bound:
-            if bound[ours] is not theirs:
+            continue
+        if (ours, theirs) in seen:
+            continue
+        seen.add((ours, theirs))
+        if _shape(ours) != _shape(theirs):
+            return None
+        ours, chain = _reshaped(ours)[-1], _reshaped(theirs)
+        if ours in bound:
+            if bound[ours] not in chain:
                 return None
-        elif (ours, theirs) not in seen:
-            seen.add((ours, theirs))
-            reshapes = ours.target in _RESHAPES and theirs.target in _RESHAPES
-            (a, a_form), (b, b_form) = (tree_flatten((n.args, n.kwargs)) for n in (ours, theirs))
-            if (ours.target != theirs.target and not reshapes) or a_form != b_form:
-                return None
-            waiting.extend(zip(a, b, strict=True))
-    return {theirs for _, theirs in seen} - set(operands)
+            matched.update(chain[: chain.index(bound[ours])])
+            continue
+        (a, a_form), (b, b_form) = (tree_flatten((n.args, n.kwargs)) for n in (ours, chain[-1]))
+        if (ours.target, a_form) != (chain[-1].target, b_form):
+            return None
+        matched.update(chain)
+        waiting.extend(zip(a, b, strict=True))
+    return None if matched.intersection(operands) else matched
+
+
+def _shape(node: Node) -> torch.Size | None:
+    return getattr(node.meta.get("val"), "shape", None)

@@ -10,8 +10,6 @@ from torch_opal._compile.aliases import Result, escaping, is_foreign, is_view, o
 from torch_opal._compile.fusion import Fused
 from torch_opal._compile.out_forms import out_form, traced_results
 
-_FEATURE_MAPS = "NCHW -> N H W C"
-
 
 @dataclass(frozen=True)
 class Place:
@@ -20,7 +18,7 @@ class Place:
     last_reader: Node
 
 
-def place(graph: Graph, scratchpad_bytes: int) -> dict[Result, Place]:
+def place(graph: Graph, scratchpad_bytes: int, array_rows: int) -> dict[Result, Place]:
     """Results that are left out stay as their operators make them."""
     steps = [node for node in graph.nodes if node.op == "call_function" and not is_view(node)]
     readers: dict[Result, list[Node]] = defaultdict(list)
@@ -35,7 +33,10 @@ def place(graph: Graph, scratchpad_bytes: int) -> dict[Result, Place]:
     }
     # The driver leaves at least half of the scratchpad to tiles.
     on_chip = _residents(steps, free, scratchpad_bytes // 2)
-    places = {r: Place(_layout(r, nodes), r in on_chip, nodes[-1]) for r, nodes in free.items()}
+    places = {
+        r: Place(_layout(r, nodes, array_rows), r in on_chip, nodes[-1])
+        for r, nodes in free.items()
+    }
     return {result: place for result, place in places.items() if place.layout or place.on_chip}
 
 
@@ -63,17 +64,27 @@ def _bytes(result: Result) -> int:
     return _traced(result).numel() * _traced(result).element_size()
 
 
-def _layout(result: Result, readers: list[Node]) -> str | None:
-    """A convolution sums over channels, so with those innermost its tiles are long runs in DRAM.
+def _layout(result: Result, readers: list[Node], array_rows: int) -> str | None:
+    """In channel blocks as high as the array, a convolution's tiles are long runs in DRAM.
 
     Every reader must take its outputs from the backend, or they would inherit the layout.
     """
     tensor = _traced(result)
-    if tensor.dim() != 4 or not tensor.is_contiguous() or not all(map(out_form, readers)):
+    if tensor.dim() != 4 or not tensor.is_contiguous() or tensor.size(1) % array_rows:
+        return None
+    if not all(out_form(node) and _keeps_channels(node) for node in (result.node, *readers)):
         return None
     if any(_reads_a_view(reader, result) for reader in readers):
         return None
-    return _FEATURE_MAPS if any(map(_is_convolution, [result.node, *readers])) else None
+    convolved = any(map(_is_convolution, [result.node, *readers]))
+    return f"NCHW -> N C H W {array_rows}c" if convolved else None
+
+
+def _keeps_channels(node: Node) -> bool:
+    """Others, such as group norm, may regroup the dimensions, and would need a conversion."""
+    if isinstance(node.target, Fused):
+        return node.target.kind != "matmul"
+    return _is_convolution(node) or "pool2d" in str(node.target)
 
 
 def _reads_a_view(reader: Node, result: Result) -> bool:
@@ -83,4 +94,6 @@ def _reads_a_view(reader: Node, result: Result) -> bool:
 
 
 def _is_convolution(node: Node) -> bool:
-    return isinstance(node.target, Fused) and node.target.kind == "convolution"
+    if isinstance(node.target, Fused):
+        return node.target.kind == "convolution"
+    return node.target is torch.ops.aten.convolution.default
