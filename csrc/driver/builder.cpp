@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "csrc/driver/command_queue.h"
 #include "csrc/driver/descriptors.h"
 
 namespace opal::driver {

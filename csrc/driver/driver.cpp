@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "csrc/driver/command_queue.h"
 #include "sim/spec/registers.h"
 
 namespace opal::driver {
@@ -28,6 +29,8 @@ Driver::Driver(const Hardware& hardware)
       allocator_(memory_, 0) {
   configure(hardware);
 }
+
+Driver::~Driver() = default;
 
 void Driver::configure(const Hardware& hardware) {
   if (profiling() || operation_ != nullptr || !residents_.empty()) {

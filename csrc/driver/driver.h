@@ -12,15 +12,18 @@
 #include <vector>
 
 #include "csrc/driver/allocation.h"
-#include "csrc/driver/command_queue.h"
 #include "csrc/driver/record.h"
 #include "csrc/driver/residents.h"
 #include "csrc/driver/view.h"
-#include "sim/simulation.h"
 #include "sim/spec/hardware.h"
+
+namespace opal::sim {
+class Simulation;
+}
 
 namespace opal::driver {
 
+class CommandQueue;
 class Operation;
 
 inline constexpr std::int64_t kMaxCores = 64;
@@ -28,6 +31,7 @@ inline constexpr std::int64_t kMaxCores = 64;
 class Driver {
  public:
   explicit Driver(const Hardware& hardware = {});
+  ~Driver();
 
   const Hardware& hardware() const { return hardware_; }
   /// Swaps the device for another; memory keeps its contents. Throws, and changes nothing, if the
@@ -40,6 +44,7 @@ class Driver {
 
   Allocator& allocator() { return allocator_; }
   CommandQueue& queue() { return *queue_; }
+  sim::Simulation& device() { return *device_; }
   Residents& residents() { return residents_; }
   /// How much of the scratchpad an operator may fill with tiles.
   std::int64_t tile_bytes() const { return residents_.tile_bytes(); }

@@ -7,6 +7,7 @@
 #include "csrc/driver/formulas.h"
 #include "csrc/opaque/bindings.h"
 #include "csrc/opaque/runtime.h"
+#include "sim/simulation.h"
 #include "sim/spec/hardware.h"
 
 namespace py = pybind11;

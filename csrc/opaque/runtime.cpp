@@ -6,6 +6,7 @@
 
 #include "csrc/opaque/interpreter.h"
 #include "csrc/opaque/operand.h"
+#include "sim/simulation.h"
 
 namespace opal::opaque {
 namespace {

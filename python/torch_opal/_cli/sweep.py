@@ -45,6 +45,9 @@ def sweep(
     seq: Seq = None,
     dtype: Dtype = None,
     train: Annotated[bool, typer.Option("--train", help="Profile a training step.")] = False,
+    compiled: Annotated[
+        bool, typer.Option("--compile", help='Run through torch.compile(backend="opal").')
+    ] = False,
     layouts: Annotated[
         Path | None, typer.Option("--layouts", metavar="PLAN", help="Apply a TOML layout plan.")
     ] = None,
@@ -63,6 +66,7 @@ def sweep(
         seq=seq,
         dtype=dtype,
         train=train,
+        compile=compiled,
         layouts=layouts,
         values=not no_values,
     )
