@@ -83,6 +83,18 @@ void Allocator::lay_out(Allocation& allocation, Placement placement) {
   statistics_.peak_bytes = std::max(statistics_.peak_bytes, statistics_.live_bytes += padding);
 }
 
+void Allocator::set_compressed(Allocation& allocation,
+                               std::shared_ptr<const Compressed> compressed) {
+  const std::scoped_lock guard(mutex_);
+  const DeviceAddress empty = memory_.create(0);
+  memory_.exchange(allocation.address(), empty);
+  memory_.destroy(empty);
+  statistics_.live_bytes -= allocation.physical_bytes();
+  statistics_.freed_bytes += allocation.physical_bytes();
+  // The old contents go with the argument, once the mutex is free.
+  allocation.compressed_.swap(compressed);
+}
+
 void Allocator::release(const Allocation& allocation) {
   const std::scoped_lock guard(mutex_);
   live_.erase(allocation.address());

@@ -29,6 +29,7 @@ struct MemoryStatistics {
 };
 
 class Allocator;
+struct Compressed;
 
 /// One buffer. Every view of it shares its layout. It starts as zeros.
 class Allocation : public std::enable_shared_from_this<Allocation> {
@@ -41,11 +42,15 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   DeviceAddress address() const { return address_; }
   std::int64_t logical_bytes() const { return logical_bytes_; }
   std::int64_t physical_bytes() const {
+    if (compressed_) return 0;
     return placement_ ? placement_->physical_bytes() : logical_bytes_;
   }
   Layout layout() const { return placement_ ? placement_->layout() : Layout(); }
   /// Null for the plain layout.
   const Placement* placement() const { return placement_ ? &*placement_ : nullptr; }
+
+  /// Null unless it is sparse. If it is, these hold its contents, and it has no bytes of its own.
+  const Compressed* compressed() const { return compressed_.get(); }
 
   /// Whether a timing-only run has left it without values.
   bool skipped() const { return skipped_; }
@@ -60,6 +65,7 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   DeviceAddress address_;
   std::int64_t logical_bytes_;
   std::optional<Placement> placement_;
+  std::shared_ptr<const Compressed> compressed_;
   bool skipped_ = false;
 };
 
@@ -76,6 +82,8 @@ class Allocator {
   void exchange(Allocation& first, Allocation& second);
   /// Gives a layout to an allocation that holds nothing yet. Throws OutOfMemory.
   void lay_out(Allocation& allocation, Placement placement);
+  /// Replaces the contents of an allocation without a layout.
+  void set_compressed(Allocation& allocation, std::shared_ptr<const Compressed> compressed);
 
   /// The live allocation that `address` points into, or null.
   std::shared_ptr<Allocation> find(DeviceAddress address) const;

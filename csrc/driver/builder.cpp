@@ -233,7 +233,7 @@ void Builder::fill(const Tile& to, const Dims& extents, Number value) {
 }
 
 void Builder::matmul(const Tile& c, const Tile& a, const Tile& b, const Dims& extents,
-                     std::span<const LoopRole> roles, bool accumulate) {
+                     std::span<const LoopRole> roles, bool accumulate, const SparseTile* sparse) {
   Command command{Opcode::matmul};
   Matmul& body = command.matmul;
   body.a = a.at;
@@ -243,10 +243,20 @@ void Builder::matmul(const Tile& c, const Tile& a, const Tile& b, const Dims& ex
   for (std::size_t i = 0; i < extents.size(); ++i) {
     if (extents[i] == 1) continue;
     if (body.rank == kMatmulLoops) throw std::length_error("opal: a product has over 12 loops");
+    if (sparse != nullptr) {
+      if (std::cmp_equal(i, sparse->loop)) body.sparse.loop = body.rank;
+      body.sparse.index_strides[body.rank] = narrow(sparse->indices.strides[i]);
+    }
     body.loops[body.rank++] = {static_cast<std::uint32_t>(extents[i]), narrow(a.strides[i]),
                                narrow(b.strides[i]), narrow(c.strides[i]), roles[i]};
   }
-  emit(command, std::array{a.buffer, b.buffer}, c.buffer);
+  if (sparse != nullptr) {
+    body.sparse.side = sparse->side;
+    body.sparse.pattern = sparse->pattern;
+    body.sparse.indices = sparse->indices.at;
+  }
+  const int indices = sparse != nullptr ? sparse->indices.buffer : -1;
+  emit(command, std::array{a.buffer, b.buffer, indices}, c.buffer);
 }
 
 void Builder::vector(const Tile& output, const VectorProgram& program, std::span<const Tile> inputs,

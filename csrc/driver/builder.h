@@ -47,6 +47,14 @@ struct Indices {
   std::int64_t typical_stride;
 };
 
+/// The indices of a product's compressed operand; see SparseOperand.
+struct SparseTile {
+  SparseSide side;
+  int loop;
+  SparsePattern pattern;
+  Tile indices;
+};
+
 class Builder {
  public:
   /// Buffers start at multiples of this, and take multiples of it.
@@ -76,7 +84,7 @@ class Builder {
   void fill(const Tile& to, const Dims& extents, Number value);
 
   void matmul(const Tile& c, const Tile& a, const Tile& b, const Dims& extents,
-              std::span<const LoopRole> roles, bool accumulate);
+              std::span<const LoopRole> roles, bool accumulate, const SparseTile* sparse = nullptr);
   /// `order` lists the loops outermost first. A scan runs along the last.
   void vector(const Tile& output, const VectorProgram& program, std::span<const Tile> inputs,
               const Dims& extents, std::span<const int> order);

@@ -2,7 +2,7 @@
 //
 // Most need nothing. An input that an output overwrites in another order is copied first. A view
 // that its layout cuts into too many descriptors goes through a plain copy of the allocation, which
-// the report shows as a conversion.
+// the report shows as a conversion. So does any view of a sparse allocation.
 #pragma once
 
 #include <string>

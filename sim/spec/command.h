@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <type_traits>
@@ -95,6 +96,35 @@ struct MatmulLoop {
   std::array<std::uint8_t, 3> reserved;
 };
 
+/// At most `kept` of each `group` neighbours are not zero. Those are stored, each with its index in
+/// the group; a slot that is left over holds zero. The indices of `groups_per_word` groups share a
+/// word, from its low bits up.
+struct SparsePattern {
+  static constexpr int kLargestGroup = 16;
+
+  constexpr int index_bits() const { return std::bit_width(group - 1U); }
+  constexpr int values_per_word() const { return kept * groups_per_word; }
+  constexpr int elements_per_word() const { return group * groups_per_word; }
+  /// How many values stand for that many elements.
+  constexpr std::int64_t values_in(std::int64_t elements) const { return elements / group * kept; }
+
+  std::uint8_t kept, group, groups_per_word;
+};
+
+enum class SparseSide : std::uint8_t { none, a, b };
+
+/// Says that one operand of a product is compressed along a k loop. That loop's extent counts
+/// elements; the operand's stride along it is from value to value, and the indices' from word to
+/// word.
+struct SparseOperand {
+  SparseSide side;
+  std::uint8_t loop;
+  SparsePattern pattern;
+  std::array<std::uint8_t, 3> reserved;
+  LocalOperand indices;
+  std::array<std::int32_t, kMatmulLoops> index_strides;
+};
+
 /// A and B share a type: a real one with float32 sums, or int8 with int32 sums.
 struct Matmul {
   LocalOperand a;
@@ -104,6 +134,7 @@ struct Matmul {
   std::uint8_t accumulate;
   std::array<std::uint8_t, 6> reserved;
   std::array<MatmulLoop, kMatmulLoops> loops;
+  SparseOperand sparse;
 };
 
 inline constexpr int kVectorLoops = 5;

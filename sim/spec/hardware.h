@@ -36,7 +36,7 @@ struct Hardware {
     std::int64_t rows, cols, count;
     Dataflow dataflow;
     ArrayModel model;
-    bool preload, pack_taps;
+    bool preload, pack_taps, sparse;
     std::int64_t macs_32bit, macs_16bit, macs_8bit;
   } array;
 

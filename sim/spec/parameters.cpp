@@ -154,6 +154,8 @@ std::vector<Parameter> declare_all() {
             "The next fold's stationary operand loads while this fold streams (ws and is)"),
     declare(KEY(array.pack_taps), "", true, Flag{},
             "Several filter taps of a convolution may share one fold"),
+    declare(KEY(array.sparse), "", true, Flag{},
+            "An N:M sparse operand is multiplied as it is stored, in N/M of the steps along K"),
     declare(KEY(array.macs_32bit), "MACs/cycle", 1, Range{1, 64},
             "What a cell does along K on 32-bit operands"),
     declare(KEY(array.macs_16bit), "MACs/cycle", 2, Range{1, 64}, "The same on 16-bit operands"),

@@ -36,6 +36,7 @@ const std::vector<Preset>& presets() {
       // Nothing but the array costs time, as in SCALE-Sim without memory stalls.
       {"scalesim",
        {{"array.preload", false},
+        {"array.sparse", false},
         {"array.macs_16bit", 1},
         {"array.macs_8bit", 1},
         {"scratchpad.kib", 1 << 20},
