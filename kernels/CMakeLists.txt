@@ -1,5 +1,10 @@
 # build.cpp instantiates the float32 kernels, and is compiled once for each instruction set.
-add_library(opal_kernels STATIC arithmetic.cpp)
+file(GLOB scalar_types CONFIGURE_DEPENDS scalars/*.cpp)
+add_library(opal_kernels STATIC arithmetic.cpp ${scalar_types})
+set_property(GLOBAL APPEND PROPERTY OPAL_LAYERS opal_kernels)
+target_link_libraries(opal_kernels PRIVATE Eigen3::Eigen)
+# Its time goes into the scalar type's own functions, so optimising would only slow the build.
+set_source_files_properties(scalars/boxed_type.cpp PROPERTIES COMPILE_OPTIONS -Og)
 target_include_directories(opal_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 # Eigen stays out of the other layers' sight. Only the tests instantiate the templates themselves.
 target_link_libraries(opal_kernels INTERFACE

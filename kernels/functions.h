@@ -21,8 +21,14 @@ namespace function {
 using Integer = std::int64_t;
 using Bits = std::uint64_t;  // Integers wrap around, which only unsigned ones may.
 
+/// A type that finds out at run time which functions it has, and so is asked for each by name.
 template <class T>
-concept Real = !std::integral<T>;
+concept Dynamic = requires {
+  typename T::AppliesByName;
+};
+
+template <class T>
+concept Real = !std::integral<T> && !Dynamic<T>;
 
 template <class T>
 concept Ordered = Real<T> && requires(const T& a) {
@@ -119,6 +125,8 @@ inline float uniform(Bits counter, Bits key) {
     static constexpr std::string_view kName = name;  \
     static constexpr int kArity = arity;             \
     overloads                                        \
+    template <Dynamic T, std::same_as<T>... Rest>    \
+    T operator()(const T& a, const Rest&... rest) const { return T::apply(name, {a, rest...}); } \
   }
 #define OPAL_ARGUMENTS_1(T) const T& a
 #define OPAL_ARGUMENTS_2(T) const T& a, const T& b
@@ -142,7 +150,8 @@ inline float uniform(Bits counter, Bits key) {
                 OPAL_ON(std::same_as<float>, 1, float_math::name(a)))
 #define OPAL_COMPARISON(Type, name, value)                                 \
   OPAL_FUNCTION(Type, name, 2, template <class T>                          \
-    bool operator()(OPAL_ARGUMENTS_2(T)) const requires requires { value; } { return value; })
+    bool operator()(OPAL_ARGUMENTS_2(T)) const requires(!Dynamic<T>) && requires { value; }  \
+    { return value; })
 
 template <class T>
 concept Custom = Real<T> && !std::same_as<T, float>;
@@ -215,10 +224,20 @@ struct Select {
   static constexpr std::string_view kName = "select";
   static constexpr int kArity = 3;
   template <class Condition, class T>
-  T operator()(const Condition& a, const T& b, const T& c) const requires requires {
+      T operator()(const Condition& a, const T& b, const T& c) const
+      requires(!Dynamic<Condition>) &&
+      requires {
     a == a;
   }
   { return a == Condition(0) ? c : b; }
+  template <Dynamic Condition, class T>
+  T operator()(const Condition& a, const T& b, const T& c) const {
+    if constexpr (Dynamic<T>) {
+      return T::apply(kName, {a, b, c});
+    } else {
+      return static_cast<double>(a) == 0 ? c : b;
+    }
+  }
 };
 
 #undef OPAL_FUNCTION

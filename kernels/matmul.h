@@ -162,8 +162,13 @@ class MatmulRun {
       }
     }
     for (std::int64_t column = 0; column < columns_; column += kTileColumns) {
-      multiply_tile<Sum, kDirect>(tile_, rows, sources, row_steps_, panels_ + column * depth_,
-                                  depth_);
+      const Sum* panel = panels_ + column * depth_;
+      if constexpr (std::is_arithmetic_v<Sum>) {
+        multiply_tile<Sum, kDirect>(tile_, rows, sources, row_steps_, panel, depth_);
+      } else {
+        multiply_objects(tile_, rows, std::min<std::int64_t>(kTileColumns, columns_ - column),
+                         sources, panel, depth_);
+      }
       write_tile(result, first, rows, column);
     }
   }

@@ -53,19 +53,25 @@ template <class Sum, bool kScattered>
 void multiply_tile(Tile<Sum>& tile, std::int64_t rows, const TileRows& sources,
                    const std::int64_t* steps, const Sum* panel, std::int64_t depth) {
   const auto run = [&](auto sequence) {
-    const auto work = [&] {
-      sum_products<Sum, kScattered>(tile, sources, steps, panel, depth, sequence);
-    };
-    // A class type would gain nothing, and take minutes to compile.
-    if constexpr (std::is_arithmetic_v<Sum>) {
-      flattened(work);
-    } else {
-      work();
-    }
+    flattened([&] { sum_products<Sum, kScattered>(tile, sources, steps, panel, depth, sequence); });
   };
   if (rows > 4) return run(std::make_integer_sequence<int, kTileRows>{});
   if (rows > 2) return run(std::make_integer_sequence<int, 4>{});
   run(std::make_integer_sequence<int, 2>{});
+}
+
+/// The same for a class, which may count or record its operations, and so gets none to spare.
+template <class Sum>
+void multiply_objects(Tile<Sum>& tile, std::int64_t rows, std::int64_t columns,
+                      const TileRows& sources, const Sum* panel, std::int64_t depth) {
+  for (std::int64_t r = 0; r < rows; ++r) {
+    const auto* row = reinterpret_cast<const Sum*>(sources[r]);
+    for (std::int64_t c = 0; c < columns; ++c) {
+      Sum sum = row[0] * panel[c];
+      for (std::int64_t k = 1; k < depth; ++k) sum = sum + row[k] * panel[k * kTileColumns + c];
+      tile[r * kTileColumns + c] = std::move(sum);
+    }
+  }
 }
 
 }  // namespace opal::kernels

@@ -68,6 +68,7 @@ void Allocator::exchange(Allocation& first, Allocation& second) {
   memory_.exchange(first.address(), second.address());
   std::swap(first.placement_, second.placement_);
   std::swap(first.skipped_, second.skipped_);
+  std::swap(first.scalars_, second.scalars_);
 }
 
 void Allocator::lay_out(Allocation& allocation, Placement placement) {

@@ -29,6 +29,14 @@ struct MemoryStatistics {
 };
 
 class Allocator;
+
+/// What an allocation's float32 elements stand for; see scalar_tracker.h.
+struct ScalarState {
+  std::uint16_t type = 0;  ///< A kernels::ScalarId.
+  /// Nothing has been written yet. Zeros are valid in every type, so it may still become any.
+  bool blank = true;
+  std::shared_ptr<void> handles;  ///< Keeps alive the values that its elements refer to.
+};
 struct Compressed;
 
 /// One buffer. Every view of it shares its layout. It starts as zeros.
@@ -56,6 +64,9 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   bool skipped() const { return skipped_; }
   void set_skipped(bool skipped) { skipped_ = skipped; }
 
+  ScalarState& scalars() { return scalars_; }
+  const ScalarState& scalars() const { return scalars_; }
+
  private:
   friend class Allocator;
   Allocation(Allocator& allocator, DeviceAddress address, std::int64_t logical_bytes,
@@ -67,6 +78,7 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   std::optional<Placement> placement_;
   std::shared_ptr<const Compressed> compressed_;
   bool skipped_ = false;
+  ScalarState scalars_;
 };
 
 /// Must outlive its allocations.

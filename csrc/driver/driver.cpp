@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "csrc/driver/command_queue.h"
+#include "csrc/driver/scalar_tracker.h"
 #include "sim/spec/registers.h"
 
 namespace opal::driver {

@@ -25,6 +25,7 @@ namespace opal::driver {
 
 class CommandQueue;
 class Operation;
+class ScalarTracker;
 
 inline constexpr std::int64_t kMaxCores = 64;
 
@@ -46,6 +47,7 @@ class Driver {
   CommandQueue& queue() { return *queue_; }
   sim::Simulation& device() { return *device_; }
   Residents& residents() { return residents_; }
+  ScalarTracker& scalars() const { return *scalars_; }
   /// How much of the scratchpad an operator may fill with tiles.
   std::int64_t tile_bytes() const { return residents_.tile_bytes(); }
   /// Tilings already chosen for this hardware, by a description of their problem.
@@ -87,6 +89,7 @@ class Driver {
   sim::Region& rings_;
   Allocator allocator_;
   Residents residents_;
+  std::unique_ptr<ScalarTracker> scalars_;
   std::function<void()> poll_;
   std::unique_ptr<sim::Simulation> device_;
   std::unique_ptr<CommandQueue> queue_;

@@ -71,7 +71,9 @@ struct Transfer {
   std::uint8_t accumulate;
   /// The DRAM side lies in the core's scratchpad instead, at that offset.
   std::uint8_t on_chip;
-  std::array<std::uint8_t, 3> reserved;
+  /// The source holds plain float32, which becomes the command's scalar type on the way.
+  std::uint8_t lifts;
+  std::array<std::uint8_t, 2> reserved;
   std::array<TransferLoop, kTransferLoops> loops;
 };
 
@@ -174,7 +176,8 @@ struct Command {
   Opcode opcode;
   /// The engine spends the command's time, but moves and computes no values.
   std::uint8_t timing_only;
-  std::array<std::uint8_t, 2> reserved;
+  /// The scalar type that float32 elements stand for; 0 if they are floats. It changes no timing.
+  std::uint16_t scalar_type;
   /// The counts to wait for from the three other engines, in the order of `Engine`.
   std::array<std::uint32_t, kEngines - 1> waits;
   union {
