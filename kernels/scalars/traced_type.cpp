@@ -127,6 +127,10 @@ class Flattener {
           "opal: two elements of the inputs are one traced value, as after a fill or an expand. "
           "Make each input with .to(\"opal\") under scalar_type(\"traced\"), and give it once");
     }
+    // Such an element holds no handle, so no node refers to it.
+    if (!node.function && !std::isfinite(node.value)) {
+      throw std::invalid_argument("opal: the inputs must be finite while they are traced");
+    }
     graph.decided |= node.decided;
     append(node, {"input", {}, node.value});
   }
