@@ -47,6 +47,16 @@ std::vector<std::int64_t> unroll(std::span<const TransferLoop> loops, Stride str
   return offsets;
 }
 
+void copy(const Command& command, const kernels::CopyJob& job) {
+  if (command.scalar_type == kernels::kPlain) return kernels::native_arithmetic().copy(job);
+  const kernels::ScalarType& type = kernels::scalar_type(command.scalar_type);
+  if (command.transfer.lifts != 0 && job.from_format == kernels::Format::float32) {
+    return job.to_format == job.from_format ? type.lift(job)
+                                            : kernels::native_arithmetic().copy(job);
+  }
+  return command.opcode == Opcode::store ? type.store(job) : type.arithmetic().copy(job);
+}
+
 }  // namespace
 
 Dma::Dma(const sc_core::sc_module_name& name, Backplane& backplane, Semaphores& semaphores,
@@ -134,7 +144,6 @@ void Dma::move(const Command& command, const Slices& slices) {
                              : kernels::CopyLoop{loop.extent, loop.local_stride,
                                                  filling ? 0 : loop.dram_stride};
   }
-  const kernels::Arithmetic& arithmetic = kernels::native_arithmetic();
   const auto inner = std::span(loops).first(rank);
   const kernels::Format local_format = format_of(body.local.type);
   std::byte* tile = local.data(body.local);
@@ -144,7 +153,7 @@ void Dma::move(const Command& command, const Slices& slices) {
     const ElementType type = body.local.type == ElementType::bits128 ? ElementType::bits128
                              : is_real(body.local.type)              ? ElementType::float64
                                                                      : ElementType::int64;
-    arithmetic.copy(
+    arithmetic_of(command).copy(
         {tile, std::as_bytes(std::span(value)).data(), local_format, format_of(type), inner});
     return;
   }
@@ -157,10 +166,9 @@ void Dma::move(const Command& command, const Slices& slices) {
   for (std::size_t i = 0; i < slices.dram_offsets.size(); ++i) {
     std::byte* in_dram = region + slices.dram_offsets[i];
     std::byte* in_tile = tile + slices.local_offsets[i];
-    arithmetic.copy(storing_
-                        ? kernels::CopyJob{in_dram, in_tile, dram_format, local_format, inner,
-                                           body.accumulate != 0}
-                        : kernels::CopyJob{in_tile, in_dram, local_format, dram_format, inner});
+    copy(command, storing_ ? kernels::CopyJob{in_dram, in_tile, dram_format, local_format, inner,
+                                              body.accumulate != 0}
+                           : kernels::CopyJob{in_tile, in_dram, local_format, dram_format, inner});
   }
 }
 

@@ -1,8 +1,8 @@
-// The kernels' names for the element types of commands.
+// The kernels' names for the element types and scalar types of commands.
 #pragma once
 
-#include "kernels/arithmetic.h"
-#include "sim/spec/element_type.h"
+#include "kernels/scalars/scalar_type.h"
+#include "sim/spec/command.h"
 
 namespace opal::sim {
 
@@ -22,6 +22,12 @@ constexpr kernels::Format format_of(ElementType type) {
     case ElementType::bits128: break;
   }
   return Format::bits128;
+}
+
+inline const kernels::Arithmetic& arithmetic_of(const Command& command) {
+  return command.scalar_type == kernels::kPlain
+             ? kernels::native_arithmetic()
+             : kernels::scalar_type(command.scalar_type).arithmetic();
 }
 
 }  // namespace opal::sim

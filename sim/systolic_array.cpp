@@ -13,6 +13,16 @@ kernels::MatmulLoop widest(const std::vector<kernels::MatmulLoop>& loops) {
   return found == loops.end() ? kernels::MatmulLoop{1, 0, 0, 0} : *found;
 }
 
+Footprint index_footprint(const Matmul& body) {
+  const SparseOperand& sparse = body.sparse;
+  Footprint footprint(bytes_of(sparse.indices.type));
+  for (int number = 0; number < body.rank; ++number) {
+    const int per_word = number == sparse.loop ? sparse.pattern.elements_per_word() : 1;
+    footprint.add_loop(body.loops[number].extent / per_word, sparse.index_strides[number]);
+  }
+  return footprint;
+}
+
 }  // namespace
 
 SystolicArray::SystolicArray(const sc_core::sc_module_name& name, Backplane& backplane,
@@ -20,25 +30,35 @@ SystolicArray::SystolicArray(const sc_core::sc_module_name& name, Backplane& bac
     : ComputeBlock(name, backplane, semaphores, core, Engine::array) {}
 
 ProductShape SystolicArray::decode(const Matmul& body) {
+  const SparseOperand& sparse = body.sparse;
   ProductShape shape;
   Footprint a(bytes_of(body.a.type));
   Footprint b(bytes_of(body.b.type));
   Footprint c(bytes_of(body.c.type));
-  const std::array lists{&batch_, &m_, &n_, &k_, &k_};
   const std::array sizes{&shape.batch, &shape.m, &shape.n, &shape.k, &shape.taps};
-  for (auto* list : lists) list->clear();
-  for (const MatmulLoop& loop : std::span(body.loops).first(body.rank)) {
-    const auto role = static_cast<std::size_t>(loop.role);
-    lists[role]->push_back({loop.extent, loop.a_stride, loop.b_stride, loop.c_stride});
-    *sizes[role] *= loop.extent;
-    a.add_loop(loop.extent, loop.a_stride);
-    b.add_loop(loop.extent, loop.b_stride);
+  for (int number = 0; number < body.rank; ++number) {
+    const MatmulLoop& loop = body.loops[number];
+    const bool grouped = sparse.side != SparseSide::none && number == sparse.loop;
+    const std::int64_t steps = grouped ? sparse.pattern.values_in(loop.extent) : loop.extent;
+    *sizes[static_cast<std::size_t>(loop.role)] *= steps;
+    a.add_loop(sparse.side == SparseSide::a ? steps : loop.extent, loop.a_stride);
+    b.add_loop(sparse.side == SparseSide::b ? steps : loop.extent, loop.b_stride);
     c.add_loop(loop.extent, loop.c_stride);
   }
   local.check(body.a, a);
   local.check(body.b, b);
   local.check(body.c, c);
+  if (sparse.side != SparseSide::none) local.check(sparse.indices, index_footprint(body));
   return shape;
+}
+
+void SystolicArray::list_loops(const Matmul& body) {
+  const std::array lists{&batch_, &m_, &n_, &k_, &k_};
+  for (auto* list : lists) list->clear();
+  for (const MatmulLoop& loop : std::span(body.loops).first(body.rank)) {
+    lists[static_cast<std::size_t>(loop.role)]->push_back(
+        {loop.extent, loop.a_stride, loop.b_stride, loop.c_stride});
+  }
 }
 
 /// The time that the slowest operand needs to pass through its memory's banks.
@@ -55,18 +75,30 @@ Cycles SystolicArray::stream_cycles(const Matmul& body, const ProductShape& shap
                         const kernels::MatmulLoop& loop, std::int64_t stride) {
     return local.time(operand, count, std::min(width, loop.extent), stride);
   };
+  // The partner of a sparse operand brings whole groups, for the indices to select from.
+  const SparseOperand& sparse = body.sparse;
+  const auto along_k = [&](const LocalOperand& operand, std::int64_t steps) {
+    const bool partner = sparse.side == (&operand == &body.a ? SparseSide::b : SparseSide::a);
+    return partner ? ceil_div(steps * sparse.pattern.group, sparse.pattern.kept) : steps;
+  };
   const auto count_traffic = [&](std::int64_t a_passes, std::int64_t b_passes,
                                  std::int64_t c_passes) {
-    local.count_traffic(body.a, shape.batch * shape.m * total_k * a_passes);
-    local.count_traffic(body.b, shape.batch * shape.n * total_k * b_passes);
+    const std::int64_t a_elements = shape.batch * shape.m * along_k(body.a, total_k) * a_passes;
+    const std::int64_t b_elements = shape.batch * shape.n * along_k(body.b, total_k) * b_passes;
+    local.count_traffic(body.a, a_elements);
+    local.count_traffic(body.b, b_elements);
+    if (sparse.side != SparseSide::none) {
+      const std::int64_t values = sparse.side == SparseSide::a ? a_elements : b_elements;
+      local.count_traffic(sparse.indices, values / sparse.pattern.values_per_word());
+    }
     local.count_traffic(body.c, shape.batch * shape.m * shape.n * c_passes);
   };
 
   if (array.dataflow == Dataflow::os) {
     count_traffic(ceil_div(shape.n, array.cols), ceil_div(shape.m, array.rows), 1);
     const std::int64_t drains = schedule.folds * std::min(array.rows, shape.m);
-    return std::max({time(body.a, vectors, array.rows, m, m.a_stride),
-                     time(body.b, vectors, array.cols, n, n.b_stride),
+    return std::max({time(body.a, along_k(body.a, vectors), array.rows, m, m.a_stride),
+                     time(body.b, along_k(body.b, vectors), array.cols, n, n.b_stride),
                      time(body.c, drains, array.cols, n, n.c_stride)});
   }
 
@@ -74,31 +106,41 @@ Cycles SystolicArray::stream_cycles(const Matmul& body, const ProductShape& shap
   const std::int64_t height = array.rows * depth;
   const auto preload = [&](const LocalOperand& operand, const kernels::MatmulLoop& held,
                            std::int64_t held_stride, std::int64_t k_stride) {
-    return std::min(
-        time(operand, schedule.folds * std::min(height, total_k), array.cols, held, held_stride),
-        time(operand, schedule.folds * std::min(array.cols, held.extent), height, k, k_stride));
+    return std::min(time(operand, schedule.folds * along_k(operand, std::min(height, total_k)),
+                         array.cols, held, held_stride),
+                    time(operand, schedule.folds * std::min(array.cols, held.extent),
+                         along_k(operand, height), k, k_stride));
   };
   const std::int64_t partial_sums = ceil_div(total_k, height);
   if (array.dataflow == Dataflow::ws) {
     count_traffic(ceil_div(shape.n, array.cols), 1, partial_sums);
-    return std::max({time(body.a, vectors, height, k, k.a_stride),
+    return std::max({time(body.a, vectors, along_k(body.a, height), k, k.a_stride),
                      preload(body.b, n, n.b_stride, k.b_stride),
                      time(body.c, vectors, array.cols, n, n.c_stride)});
   }
   count_traffic(1, ceil_div(shape.m, array.cols), partial_sums);
   return std::max({preload(body.a, m, m.a_stride, k.a_stride),
-                   time(body.b, vectors, height, k, k.b_stride),
+                   time(body.b, vectors, along_k(body.b, height), k, k.b_stride),
                    time(body.c, vectors, array.cols, m, m.c_stride)});
+}
+
+void SystolicArray::multiply(const Command& command) {
+  Matmul body = command.matmul;
+  const std::byte* a = local.data(body.a);
+  const std::byte* b = local.data(body.b);
+  if (body.sparse.side != SparseSide::none) {
+    (body.sparse.side == SparseSide::a ? a : b) = decoder_.decode(local, body);
+  }
+  list_loops(body);
+  arithmetic_of(command).matmul(
+      {a, b, local.data(body.c), format_of(body.a.type), batch_, m_, n_, k_, body.accumulate != 0});
 }
 
 ComputeBlock::Cost SystolicArray::execute(const Command& command) {
   const Matmul& body = command.matmul;
   const ProductShape shape = decode(body);
-  if (command.timing_only == 0) {
-    kernels::native_arithmetic().matmul({local.data(body.a), local.data(body.b), local.data(body.c),
-                                         format_of(body.a.type), batch_, m_, n_, k_,
-                                         body.accumulate != 0});
-  }
+  if (command.timing_only == 0) multiply(command);
+  list_loops(body);
   const FoldSchedule schedule = schedule_folds(backplane_.hardware.array, body.a.type, shape);
   backplane_.monitor.count(Counter::array_macs, shape.macs());
   if (const std::int64_t bytes = bytes_of(body.a.type); bytes < 4) {

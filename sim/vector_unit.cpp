@@ -63,7 +63,8 @@ Cycles VectorUnit::stream(const Vector& body, const VectorOperand& operand, std:
   return local.time(operand.at, vectors, width, operand.strides.back());
 }
 
-void VectorUnit::compute(const Vector& body) {
+void VectorUnit::compute(const Command& command) {
+  const Vector& body = command.vector;
   const VectorProgram& program = body.program;
   const auto decode = [&](const VectorOperand& operand) {
     const bool counter = operand.at.space == Space::counter;
@@ -101,7 +102,7 @@ void VectorUnit::compute(const Vector& body) {
                          program.scan != 0,
                          program.accumulate != 0};
   std::ranges::copy(body.extents, job.extents.begin());
-  kernels::native_arithmetic().vector(job);
+  arithmetic_of(command).vector(job);
 }
 
 ComputeBlock::Cost VectorUnit::execute(const Command& command) {
@@ -116,7 +117,7 @@ ComputeBlock::Cost VectorUnit::execute(const Command& command) {
   for (const VectorOperand& input : std::span(body.inputs).first(program.input_count)) {
     memory = std::max(memory, stream(body, input, vectors));
   }
-  if (command.timing_only == 0) compute(body);
+  if (command.timing_only == 0) compute(command);
 
   Cycles busy = unit.latency_cycles + vectors * cycles_per_vector(unit, program);
   if (program.combine != Combine::none && (program.scan != 0 || body.output.strides.back() == 0)) {

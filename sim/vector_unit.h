@@ -17,7 +17,7 @@ class VectorUnit : public ComputeBlock {
 
  private:
   Cost execute(const Command& command) override;
-  void compute(const Vector& body);
+  void compute(const Command& command);
   /// Checks an operand's range, and gives the time that it needs to pass through the banks.
   Cycles stream(const Vector& body, const VectorOperand& operand, std::int64_t vectors);
 };

@@ -7,6 +7,7 @@
 
 #include "csrc/driver/command_queue.h"
 #include "csrc/driver/descriptors.h"
+#include "csrc/driver/scalar_tracker.h"
 
 namespace opal::driver {
 namespace {
@@ -114,6 +115,7 @@ void Builder::emit(Command& command, std::span<const int> reads, int write) {
   const std::uint32_t count = ++issued_[core_][index_of(own)];
   command.waits = {};
   command.timing_only = skip_values_ ? 1 : 0;
+  driver_.scalars().mark(command);
   const auto wait_for = [&](const Counts& counts) {
     for (const Engine other : kAllEngines) {
       if (other == own) continue;
@@ -160,6 +162,7 @@ void Builder::transfer(Command& command, const Tile& tile, const View& view,
                        const Indices* indices) {
   Transfer& body = command.transfer;
   body.dram_type = view.type;
+  driver_.scalars().mark(body, command.opcode, view);
   const std::optional<std::int64_t> resident = driver_.residents().address_of(*view.allocation);
   body.on_chip = resident ? 1 : 0;
   const DeviceAddress base = resident ? *resident : view.allocation->address();

@@ -27,7 +27,8 @@ bool drop_spans_if_too_many(std::vector<Record>& records) {
 
 Driver::Driver(const Hardware& hardware)
     : rings_(*memory_.find(memory_.create(kMaxCores * CommandQueue::kRingBytes))),
-      allocator_(memory_, 0) {
+      allocator_(memory_, 0),
+      scalars_(std::make_unique<ScalarTracker>(memory_, residents_)) {
   configure(hardware);
 }
 
@@ -111,6 +112,7 @@ Operation* Operation::recording(Operation* innermost) {
 
 Operation::Operation(Driver& driver, std::string_view name, RecordKind kind)
     : driver_(driver), name_(name), outer_(driver.operation_) {
+  driver.scalars().enter();
   const bool separate = kind == RecordKind::fallback || kind == RecordKind::conversion;
   if (driver.profiling() && (separate || outer_ == nullptr)) {
     record_ = std::make_unique<Record>(Record{std::string(name), driver.module_, kind});
@@ -123,6 +125,7 @@ Operation::Operation(Driver& driver, std::string_view name, RecordKind kind)
 
 Operation::~Operation() {
   driver_.operation_ = outer_;
+  driver_.scalars().leave();
   if (!record_ || !driver_.profiling()) return;
   const Counters spent = driver_.counters() - start_;
   for (Operation* outer = outer_; outer != nullptr; outer = outer->outer_) outer->start_ += spent;

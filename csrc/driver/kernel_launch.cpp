@@ -7,7 +7,9 @@
 
 #include "csrc/driver/builder.h"
 #include "csrc/driver/descriptors.h"
+#include "csrc/driver/scalar_tracker.h"
 #include "csrc/driver/skipped_values.h"
+#include "csrc/driver/sparse.h"
 #include "csrc/driver/staging.h"
 
 namespace opal::driver {
@@ -37,6 +39,9 @@ void stage(Staging& staging, std::span<KernelCommand> commands) {
   }
   for (KernelCommand& command : commands) {
     View& view = command.tensor;
+    if (view.allocation != nullptr && view.allocation->compressed() != nullptr) {
+      staging.make_plain(view, command.opcode == Opcode::store, kNeedsExpanding);
+    }
     if (!unreachable.contains(view.allocation)) continue;
     staging.make_plain(
         view, command.opcode == Opcode::store,
@@ -217,6 +222,10 @@ bool may_overlap(const View& a, const View& b) {
 
 void launch(Driver& driver, std::span<const KernelBuffer> buffers,
             std::span<KernelCommand> commands) {
+  for (const KernelCommand& command : commands) {
+    if (command.tensor.allocation == nullptr) continue;
+    driver.scalars().meet(command.tensor, /*written=*/command.opcode == Opcode::store);
+  }
   Staging staging(driver);
   stage(staging, commands);
   Launch(driver, buffers).run(commands);

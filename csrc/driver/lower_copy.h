@@ -16,5 +16,7 @@ void fill(Driver& driver, const View& to, Number value);
 /// `host` holds the view's elements in row-major order, in the view's type.
 void upload(Driver& driver, const View& to, const std::byte* host);
 void download(Driver& driver, std::byte* host, const View& from);
+/// Leaves the elements of a scalar type as they are, where `download` gives their floats.
+void download_bits(Driver& driver, std::byte* host, const View& from);
 
 }  // namespace opal::driver

@@ -23,6 +23,8 @@ class ScalarTracker {
   /// An operator starts and ends. One inside another has a type of its own.
   void enter();
   void leave();
+  /// Keeps every handle valid until the outermost operator ends.
+  void pin();
   /// Frees the values that nothing refers to any more, unless an operator is running.
   void reclaim();
 

@@ -4,12 +4,14 @@
 #include <string>
 
 #include "csrc/driver/relayout.h"
+#include "csrc/driver/scalar_tracker.h"
 
 namespace opal::driver {
 
 bool begin_write(const Driver& driver, const View& view, bool known) {
   const bool kept = known && (driver.keeps_values() || !is_real(view.type)) &&
                     (has_values(view) || covers_allocation(view));
+  driver.scalars().begin_write(view);
   view.allocation->set_skipped(!kept);
   return kept;
 }

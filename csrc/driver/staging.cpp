@@ -5,6 +5,8 @@
 #include "csrc/driver/descriptors.h"
 #include "csrc/driver/lower_copy.h"
 #include "csrc/driver/relayout.h"
+#include "csrc/driver/scalar_tracker.h"
+#include "csrc/driver/sparse.h"
 
 namespace opal::driver {
 namespace {
@@ -40,7 +42,11 @@ void Staging::make_plain(View& view, bool written, std::string_view reason) {
     PlainCopy plain{view.allocation, driver_.allocator().allocate(view.allocation->logical_bytes()),
                     std::string(driver_.operation_name()) + " needs it: " + std::string(reason),
                     false};
-    convert_layout(driver_, *plain.copy, *plain.original, plain.note);
+    if (plain.original->compressed() != nullptr) {
+      expand(driver_, *plain.copy, *plain.original, plain.note);
+    } else {
+      convert_layout(driver_, *plain.copy, *plain.original, plain.note);
+    }
     found = plain_copies_.insert(found, std::move(plain));
   }
   found->written = found->written || written;
@@ -48,6 +54,7 @@ void Staging::make_plain(View& view, bool written, std::string_view reason) {
 }
 
 void Staging::make_describable(View& view, bool written) {
+  if (view.allocation->compressed() != nullptr) make_plain(view, written, kNeedsExpanding);
   if (is_linear(*view.allocation) || describe(view, view.strides, kMaxDescriptors)) return;
   make_plain(
       view, written,
@@ -55,12 +62,14 @@ void Staging::make_describable(View& view, bool written) {
 }
 
 void Staging::output(Access& access) {
+  driver_.scalars().meet(access.view, /*written=*/true);
   make_describable(access.view, /*written=*/true);
   outputs_.push_back(&access);
 }
 
 void Staging::input(Access& access, bool same_order) {
   View& view = access.view;
+  driver_.scalars().meet(view, /*written=*/false);
   make_describable(view, /*written=*/false);
   const bool clobbered = std::ranges::any_of(outputs_, [&](const Access* output) {
     return overlap(output->view, view) && !(same_order && coincide(*output, access));
@@ -78,7 +87,13 @@ void Staging::input(Access& access, bool same_order) {
 
 void Staging::finish() {
   for (const PlainCopy& plain : plain_copies_) {
-    if (plain.written) convert_layout(driver_, *plain.original, *plain.copy, plain.note);
+    if (!plain.written) continue;
+    if (const Compressed* compressed = plain.original->compressed()) {
+      compress(driver_, *plain.original, *plain.copy, Sparsity(compressed->sparsity),
+               std::string(driver_.operation_name()) + " wrote to a sparse tensor");
+    } else {
+      convert_layout(driver_, *plain.original, *plain.copy, plain.note);
+    }
   }
 }
 

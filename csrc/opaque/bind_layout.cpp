@@ -3,7 +3,9 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "csrc/driver/scalar_tracker.h"
 #include "csrc/driver/skipped_values.h"
+#include "csrc/driver/sparse.h"
 #include "csrc/opaque/bindings.h"
 #include "csrc/opaque/layouts.h"
 #include "csrc/opaque/operand.h"
@@ -59,9 +61,18 @@ at::Tensor device_bytes(const at::Tensor& tensor) {
     if (allocation.skipped()) driver::refuse_skipped("read this tensor's bytes");
     TORCH_CHECK(!scope.driver().residents().address_of(allocation),
                 "opal: this tensor is in the scratchpad, which the host cannot read");
-    at::Tensor bytes = at::detail::empty_cpu({allocation.physical_bytes()}, at::kByte);
-    scope.driver().read_memory(allocation.address(),
-                               {static_cast<std::byte*>(bytes.mutable_data_ptr()), bytes.nbytes()});
+    std::vector<const driver::Allocation*> parts{&allocation};
+    if (const driver::Compressed* compressed = allocation.compressed()) {
+      parts = {compressed->values.get(), compressed->indices.get()};
+    }
+    std::int64_t total = 0;
+    for (const driver::Allocation* part : parts) total += part->physical_bytes();
+    at::Tensor bytes = at::detail::empty_cpu({total}, at::kByte);
+    auto* next = static_cast<std::byte*>(bytes.mutable_data_ptr());
+    for (const driver::Allocation* part : parts) {
+      scope.driver().read_memory(part->address(), {next, next + part->physical_bytes()});
+      next += part->physical_bytes();
+    }
     return bytes;
   });
 }
@@ -92,6 +103,7 @@ void bind_layout(py::module_& module) {
   module.def("drop_from_chip", [](const at::Tensor& tensor) {
     const auto lock = lock_simulation();
     the_driver().residents().drop(allocation_of(tensor));
+    the_driver().scalars().reclaim();
   });
   module.def("relayout", [](const at::Tensor& tensor, const std::string& spec, const Dims& shape,
                             const std::string& note) {

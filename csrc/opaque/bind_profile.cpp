@@ -11,6 +11,7 @@
 
 #include "csrc/opaque/bindings.h"
 #include "csrc/opaque/runtime.h"
+#include "sim/spec/command.h"
 
 namespace py = pybind11;
 using namespace py::literals;

@@ -10,5 +10,8 @@ void bind_device_fault(pybind11::module_& module);
 void bind_hardware(pybind11::module_& module);
 void bind_layout(pybind11::module_& module);
 void bind_profile(pybind11::module_& module);
+void bind_trace(pybind11::module_& module);
+void bind_scalars(pybind11::module_& module);
+void bind_sparse(pybind11::module_& module);
 
 }  // namespace opal::opaque

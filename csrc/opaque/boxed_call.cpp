@@ -9,6 +9,8 @@
 
 #include <algorithm>
 
+#include "csrc/driver/scalar_tracker.h"
+#include "csrc/driver/sparse.h"
 #include "csrc/opaque/fallback.h"
 #include "csrc/opaque/generator.h"
 #include "csrc/opaque/layouts.h"
@@ -74,7 +76,14 @@ class BoxedCall final : public Call {
     });
     for_each_tensor(values_.slice(0, overload_.arguments.size()),
                     [&](const at::Tensor& tensor) { scope_.input(tensor); });
-    overload_.native.kernel(*this);
+    try {
+      overload_.native.kernel(*this);
+    } catch (...) {
+      // A kernel may write in several launches, of which only a later one is refused.
+      for (auto& [allocation, old] : sparse_targets_)
+        driver::set_contents(driver(), *allocation, old);
+      throw;
+    }
     for (const at::Tensor& result : results) scope_.output(result);
   }
 
@@ -162,7 +171,9 @@ class BoxedCall final : public Call {
     if (target < 0) {
       results[index] = empty_strided_on_device(wanted.sizes, strides_like(wanted), dtype);
       pass_on_layout(index, wanted);
-      return view_of(results[index]);
+      View view = view_of(results[index]);
+      driver().scalars().meet(view, /*written=*/true);
+      return view;
     }
     const at::Tensor& tensor = values_[target].toTensor();
     if (!opaque::on_device(tensor)) refuse_mixed_devices(tensor.device());
@@ -180,7 +191,11 @@ class BoxedCall final : public Call {
       });
     }
     results[index] = tensor;
-    return view_of(tensor);
+    View view = view_of(tensor);
+    if (const driver::Compressed* old = view.allocation->compressed()) {
+      sparse_targets_.emplace_back(view.allocation->shared_from_this(), *old);
+    }
+    return view;
   }
 
   [[noreturn]] void fall_back(std::string reason) const override {
@@ -268,6 +283,7 @@ class BoxedCall final : public Call {
   c10::ArrayRef<c10::IValue> values_;
   Scope& scope_;
   mutable std::vector<at::Tensor> uploaded_;
+  std::vector<std::pair<std::shared_ptr<driver::Allocation>, driver::Compressed>> sparse_targets_;
 };
 
 }  // namespace

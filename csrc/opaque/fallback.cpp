@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <span>
 
+#include "csrc/driver/scalar_tracker.h"
 #include "csrc/driver/skipped_values.h"
 #include "csrc/opaque/fallback_policy.h"
 #include "csrc/opaque/generator.h"
@@ -172,6 +173,24 @@ void require_values(const c10::FunctionSchema& schema, const at::Tensor& operand
   }
 }
 
+/// The CPU would compute on the values' floats, and drop the values.
+void refuse_scalar_types(const c10::FunctionSchema& schema, Values values,
+                         std::string_view reason) {
+  if (kernels::scalar_type_count() == 0) return;
+  const auto lock = lock_simulation();
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!access_of(schema, schema.arguments()[i], values).reads) continue;
+    for_each_tensor(values[i], [&](const at::Tensor& tensor) {
+      if (!on_device(tensor)) return;
+      const driver::ScalarState& state = allocation_of(tensor).scalars();
+      TORCH_CHECK_NOT_IMPLEMENTED(
+          state.type == kernels::kPlain || state.blank, "opal: ", schema.name(),
+          " needs the CPU fallback (", reason, "), which would drop the values of ",
+          driver::scalar_type_phrase(state.type), ". Call .cpu() first to compute on their floats");
+    });
+  }
+}
+
 void unimplemented_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   fall_back(op, stack, "the device has no kernel for it");
 }
@@ -196,6 +215,7 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::str
   const c10::FunctionSchema& schema = op.schema();
   const Values arguments = last(*stack, schema.arguments().size());
   check_devices(schema, arguments);
+  refuse_scalar_types(schema, arguments, reason);
   admit_fallback(schema.name(), reason);
 
   Scope scope(schema.name(), driver::RecordKind::fallback);

@@ -19,6 +19,9 @@ PYBIND11_MODULE(_C, module) {
   bind_hardware(module);
   bind_layout(module);
   bind_profile(module);
+  bind_trace(module);
+  bind_scalars(module);
+  bind_sparse(module);
   module.def("set_fallback", set_fallback_policy, "policy"_a);
   module.def("fallback_policy", fallback_policy);
   module.def("default_generator", default_generator);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <string>
 
+#include "csrc/driver/sparse.h"
+#include "csrc/opaque/ambient_scalar.h"
 #include "csrc/opaque/open_kernels.h"
 #include "csrc/opaque/runtime.h"
 #include "csrc/opaque/tensor_impl.h"
@@ -23,6 +25,9 @@ at::Tensor fresh(at::TensorBase made) {
   at::Tensor tensor = make_opaque(std::move(made));
   if (!the_driver().keeps_values() && tensor.is_floating_point()) {
     handle_of(tensor).location().allocation->set_skipped(true);
+  }
+  if (ambient_scalar_type != kernels::kPlain && tensor.scalar_type() == at::kFloat) {
+    handle_of(tensor).location().allocation->scalars().type = ambient_scalar_type;
   }
   return tensor;
 }
@@ -68,10 +73,14 @@ driver::View view_of(const at::Tensor& tensor) {
 }
 
 driver::TensorDescription describe(const at::Tensor& tensor) {
-  const Placement* placement =
-      on_device(tensor) ? handle_of(tensor).location().allocation->placement() : nullptr;
+  const driver::Allocation* allocation =
+      on_device(tensor) ? handle_of(tensor).location().allocation : nullptr;
+  std::string layout = (allocation != nullptr ? allocation->layout() : Layout()).str();
+  if (allocation != nullptr && allocation->compressed() != nullptr) {
+    layout = allocation->compressed()->sparsity.str();
+  }
   return {tensor.sizes().vec(), std::string(c10::getDtypeNames(tensor.scalar_type()).first),
-          (placement != nullptr ? placement->layout() : Layout()).str()};
+          std::move(layout)};
 }
 
 at::Tensor empty_on_device(at::IntArrayRef sizes, at::ScalarType dtype, at::MemoryFormat format) {

@@ -4,7 +4,9 @@
 
 #include <memory>
 
+#include "csrc/driver/scalar_tracker.h"
 #include "csrc/opaque/interpreter.h"
+#include "csrc/opaque/layouts.h"
 #include "csrc/opaque/operand.h"
 #include "sim/simulation.h"
 
@@ -63,6 +65,10 @@ Scope::Scope(std::string_view name, driver::RecordKind kind)
     : driver_(the_driver()), lock_(lock_simulation()), operation_(driver_, name, kind) {}
 
 void Scope::input(const at::Tensor& tensor) {
+  // Ahead of the first launch, which may see only the plain operands.
+  if (kernels::scalar_type_count() > 0 && on_device(tensor) && tensor.scalar_type() == at::kFloat) {
+    driver_.scalars().meet({&allocation_of(tensor)}, /*written=*/false);
+  }
   driver::Record* record = operation_.record();
   if (record != nullptr && tensor.defined()) record->inputs.push_back(describe(tensor));
 }

@@ -21,8 +21,9 @@ auto& owned_allocations() {
 }
 
 void release(void* data) {
-  const std::scoped_lock lock(memory_table_mutex());
-  owned_allocations().erase(data);
+  std::unique_lock lock(memory_table_mutex());
+  const auto entry = owned_allocations().extract(data);
+  lock.unlock();  // The allocation may take Python objects along.
 }
 
 driver::View byte_view(const void* data, std::int64_t bytes) {
@@ -114,6 +115,9 @@ void resize_storage(const c10::Storage& storage, std::size_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
   if (bytes == storage.nbytes()) return;
   c10::DataPtr data = storage_allocator()->allocate(bytes);
+  if (const auto old = memory().find(std::bit_cast<DeviceAddress>(storage.data()))) {
+    locate(data.get()).allocation->scalars().type = old->scalars().type;
+  }
   copy_bytes(data.get(), storage.data(), std::min(bytes, storage.nbytes()), /*resizing=*/true);
   // Another thread's operator may be using the old allocation.
   const auto lock = lock_simulation();

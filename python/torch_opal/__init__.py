@@ -6,7 +6,7 @@ Importing this package registers the device "opal" and the module `torch.opal`.
 from torch_opal import _compatibility  # noqa: F401
 
 # isort: split
-from torch_opal import _dlpack, _module_apply, _skipped_values
+from torch_opal import _dlpack, _module_apply, _skipped_values, _sparse
 from torch_opal._C import DeviceFault, is_opaque
 from torch_opal._cmake import cmake_prefix_path
 from torch_opal._compile.patterns import register_pattern
@@ -28,6 +28,11 @@ from torch_opal._lowering import lower_module
 from torch_opal._operators.int8 import int8_conv2d
 from torch_opal._profile import profile
 from torch_opal._report import Report
+from torch_opal._scalar_graph import ScalarGraph
+from torch_opal._scalars import printing as _scalar_printing
+from torch_opal._scalars.arrays import from_scalars, scalar_type_of, scalars
+from torch_opal._scalars.selection import scalar_type
+from torch_opal._sparse import sparsify, sparsity_of
 from torch_opal._sweep import sweep
 from torch_opal._version import __version__
 
@@ -39,12 +44,14 @@ __all__ = [
     "Layout",
     "Plan",
     "Report",
+    "ScalarGraph",
     "__version__",
     "apply_layouts",
     "cmake_prefix_path",
     "configure",
     "device_bytes",
     "diff",
+    "from_scalars",
     "int8_conv2d",
     "is_opaque",
     "kernel",
@@ -54,7 +61,12 @@ __all__ = [
     "profile",
     "register_pattern",
     "relayout_",
+    "scalar_type",
+    "scalar_type_of",
+    "scalars",
     "search_layouts",
+    "sparsify",
+    "sparsity_of",
     "sweep",
     "to_layout",
 ]
@@ -65,3 +77,5 @@ _dlpack.install()
 _skipped_values.install()
 _gradients.install()
 _layout_patches.install()
+_scalar_printing.install()
+_sparse.install()

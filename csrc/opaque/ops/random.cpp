@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "csrc/driver/nest.h"
+#include "csrc/driver/scalar_tracker.h"
 #include "csrc/opaque/call.h"
 
 namespace opal::opaque {
@@ -25,6 +26,12 @@ class Draw {
   void finish(const Expr& value) {
     nest.write(call_.result(0, {self.sizes, self.type, {&self, 1}}), value);
     nest.run();
+  }
+
+  /// A scalar type need not have the functions that shape a distribution.
+  void finish_in_floats(const Expr& value) {
+    call_.driver().scalars().compute_in_floats();
+    finish(value);
   }
 
   View self;
@@ -52,7 +59,7 @@ void uniform(Call& call) {
   constexpr double kLargestHalf = 65504;
   call.validate(type != ElementType::float16 || std::max(-from, to) <= kLargestHalf);
   // Rounding must not reach the upper bound.
-  draw.finish(
+  draw.finish_in_floats(
       minimum(draw.uniform() * (to - from) + from, std::max(from, largest_below(to, type))));
 }
 
@@ -62,14 +69,15 @@ void normal(Call& call) {
   call.validate(is_real(draw.self.type) && call.real("std") >= 0);
   const Expr radius = sqrt(log(1 - draw.uniform()) * -2);
   const Expr angle = draw.uniform() * (2 * std::numbers::pi);
-  draw.finish(radius * apply(VectorOp::cos, angle) * call.real("std") + call.real("mean"));
+  draw.finish_in_floats(radius * apply(VectorOp::cos, angle) * call.real("std") +
+                        call.real("mean"));
 }
 
 void exponential(Call& call) {
   Draw draw(call, "self");
   call.validate(is_real(draw.self.type) && call.real("lambd") > 0);
   // Never zero, since samplers divide by it.
-  draw.finish(log1p(-maximum(draw.uniform(), 0x1p-25)) * (-1 / call.real("lambd")));
+  draw.finish_in_floats(log1p(-maximum(draw.uniform(), 0x1p-25)) * (-1 / call.real("lambd")));
 }
 
 void bernoulli(Call& call) {

@@ -1,0 +1,1 @@
+"""Scalar types: what the elements of float32 tensors stand for."""

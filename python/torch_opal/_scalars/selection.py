@@ -1,0 +1,56 @@
+"""Chooses the scalar type of new tensors."""
+
+import contextlib
+from collections.abc import Iterator
+
+from torch_opal import _C
+
+PLAIN_ID = 0
+
+_OPERATORS = ("__add__", "__sub__", "__mul__", "__truediv__")
+_class_ids: dict[type, int] = {}
+
+
+def scalar_type(
+    kind: str | type | None, *, accumulator: str | None = None
+) -> contextlib.AbstractContextManager[None]:
+    """Within the block, this thread's new float32 tensors on the device hold values of `kind`.
+
+    `kind` is the name of a built-in type or a plug-in's, a class that is constructible from a
+    float and has arithmetic operators, or None for ordinary floats. `accumulator` is the precision
+    of a rounding format's sums.
+    """
+    if not isinstance(accumulator, str | None):
+        raise TypeError(f"opal: accumulator must be a format's name, but is {accumulator!r}")
+    if isinstance(kind, str):
+        return _ambient(_C.named_scalar_type(kind, accumulator or ""))
+    if accumulator is not None:
+        raise ValueError("opal: only a rounding format takes an accumulator")
+    return _ambient(PLAIN_ID if kind is None else id_of_class(kind))
+
+
+def id_of_class(kind: object) -> int:
+    if not isinstance(kind, type):
+        raise TypeError(f"opal: a scalar type is a name or a class, but this is {kind!r}")
+    if kind not in _class_ids:
+        if issubclass(kind, int) or not any(hasattr(kind, name) for name in _OPERATORS):
+            raise TypeError(
+                f"opal: {kind.__name__} cannot be a scalar type, which stands for real numbers and "
+                "has arithmetic operators"
+            )
+        _class_ids.setdefault(kind, _C.register_scalar_class(kind))
+    return _class_ids[kind]
+
+
+def class_of_id(type_id: int) -> type | None:
+    return next((kind for kind, known in _class_ids.items() if known == type_id), None)
+
+
+@contextlib.contextmanager
+def _ambient(type_id: int) -> Iterator[None]:
+    outer = _C.ambient_scalar_type()
+    _C.set_ambient_scalar_type(type_id)
+    try:
+        yield
+    finally:
+        _C.set_ambient_scalar_type(outer)
