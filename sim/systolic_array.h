@@ -8,6 +8,7 @@
 
 #include "kernels/arithmetic.h"
 #include "sim/engine.h"
+#include "sim/sparse_decoder.h"
 #include "sim/spec/array_timing.h"
 
 namespace opal::sim {
@@ -19,11 +20,15 @@ class SystolicArray : public ComputeBlock {
 
  private:
   Cost execute(const Command& command) override;
+  /// Checks the operands' bounds. The shape's K counts the steps that the array takes.
   ProductShape decode(const Matmul& body);
+  void list_loops(const Matmul& body);
+  void multiply(const Command& command);
   Cycles stream_cycles(const Matmul& body, const ProductShape& shape, const FoldSchedule& schedule);
 
   /// The current command's loops.
   std::vector<kernels::MatmulLoop> batch_, m_, n_, k_;
+  SparseDecoder decoder_;
 };
 
 }  // namespace opal::sim

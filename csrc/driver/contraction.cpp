@@ -4,6 +4,7 @@
 
 #include "csrc/driver/nest.h"
 #include "csrc/driver/skipped_values.h"
+#include "csrc/driver/sparse_factor.h"
 #include "csrc/driver/tile_plan.h"
 #include "csrc/driver/tiler.h"
 
@@ -32,6 +33,40 @@ LoopMask edge_loops(const Contraction& contraction, Dataflow dataflow) {
   return of(LoopRole::k) | (dataflow == Dataflow::is ? 0 : of(LoopRole::n)) |
          (dataflow == Dataflow::ws ? 0 : of(LoopRole::m));
 }
+
+/// The tiles of A or B, with their indices if it is the sparse one.
+class FactorStream {
+ public:
+  FactorStream(Builder& builder, SparseSide side, const Contraction& contraction,
+               const TileFormat& format, const Dims& tile,
+               const std::optional<SparseFactor>& sparse)
+      : access_(side == SparseSide::a ? contraction.a : contraction.b),
+        sparse_(sparse && sparse->side == side ? &*sparse : nullptr),
+        values_(builder, side == SparseSide::a ? "a" : "b", format,
+                sparse_ != nullptr ? sparse_->in_values(tile) : tile,
+                format.buffers(tile, contraction.extents)) {
+    if (sparse_ == nullptr) return;
+    words_.emplace(builder, "indices", sparse_->index_format, sparse_->in_words(tile),
+                   format.buffers(tile, contraction.extents));
+  }
+
+  const Tile& fetch(const Box& box) {
+    if (sparse_ == nullptr) return values_.fetch(access_, box);
+    indices_ = {sparse_->side, sparse_->loop, sparse_->pattern,
+                words_->fetch(sparse_->indices, sparse_->in_words(box))};
+    return values_.fetch(access_, sparse_->in_values(box));
+  }
+
+  /// Those of the last tile fetched; null for a dense factor.
+  const SparseTile* indices() const { return sparse_ != nullptr ? &indices_ : nullptr; }
+
+ private:
+  const Access& access_;
+  const SparseFactor* sparse_;
+  TileStream values_;
+  std::optional<TileStream> words_;
+  SparseTile indices_{};
+};
 
 }  // namespace
 
@@ -70,12 +105,13 @@ void contract(Driver& driver, Contraction contraction, Access output,
     return TileFormat(hardware, Space::scratchpad, type, access.axes, access.dims_by_stride(),
                       skewed);
   };
+  const std::optional<SparseFactor> sparse = take_sparse_factor(hardware, contraction);
   const TileFormat a_format = operand_format(contraction.a);
   const TileFormat b_format = operand_format(contraction.b);
   const TileFormat c_format = TileFormat::of_loops(hardware, Space::accumulator, sum_type(type),
                                                    outputs, epilogue.order(), skewed);
   const Tiling tiling =
-      choose_tiling(driver, {contraction, a_format, b_format, c_format, epilogue});
+      choose_tiling(driver, {contraction, a_format, b_format, c_format, epilogue, sparse});
   const Dims& tile = tiling.tile;
   const std::vector<int> outer =
       tiling.n_outside ? loops_with(contraction, {LoopRole::batch, LoopRole::n, LoopRole::m})
@@ -83,8 +119,8 @@ void contract(Driver& driver, Contraction contraction, Access output,
 
   {
     Builder builder(driver);
-    TileStream a(builder, "a", a_format, tile, a_format.buffers(tile, extents));
-    TileStream b(builder, "b", b_format, tile, b_format.buffers(tile, extents));
+    FactorStream a(builder, SparseSide::a, contraction, a_format, tile, sparse);
+    FactorStream b(builder, SparseSide::b, contraction, b_format, tile, sparse);
     TileStream c(builder, "sums", c_format, tile, c_format.buffers(tile, extents));
     const bool computed = epilogue.begin(
         builder, tile, has_values(contraction.a.view) && has_values(contraction.b.view));
@@ -94,9 +130,10 @@ void contract(Driver& driver, Contraction contraction, Access output,
       builder.skip_values(!computed);
       bool accumulate = false;
       do {
-        const Tile& a_tile = a.fetch(contraction.a, box);
-        const Tile& b_tile = b.fetch(contraction.b, box);
-        builder.matmul(c_tile, a_tile, b_tile, box.count, contraction.roles, accumulate);
+        const Tile& a_tile = a.fetch(box);
+        const Tile& b_tile = b.fetch(box);
+        builder.matmul(c_tile, a_tile, b_tile, box.count, contraction.roles, accumulate,
+                       a.indices() != nullptr ? a.indices() : b.indices());
         accumulate = true;
       } while (next_tile(box, summed, extents, tile));
       epilogue.run(box, &c_tile);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <stdexcept>
 
 #include "csrc/driver/lower_copy.h"
 
@@ -45,6 +46,10 @@ void relayout(Driver& driver, Allocation& allocation, const Placement& placement
   if (old == nullptr ? placement.layout().is_plain()
                      : old->layout() == placement.layout() && old->shape() == placement.shape()) {
     return;
+  }
+  if (allocation.compressed() != nullptr) {
+    throw std::invalid_argument(
+        "opal: a sparse tensor cannot have a layout. to_layout makes a dense copy that has one");
   }
   const std::shared_ptr<Allocation> fresh = driver.allocator().allocate(placement);
   convert_layout(driver, *fresh, allocation, std::move(note));

@@ -4,6 +4,7 @@
 
 #include "csrc/driver/descriptors.h"
 #include "csrc/driver/relayout.h"
+#include "csrc/driver/sparse.h"
 
 namespace opal::driver {
 namespace {
@@ -61,6 +62,7 @@ IndexedAccess resolve(Staging& staging, View view, const Subscripts& subscripts,
   for (const Expr& subscript : subscripts) {
     if (!is_loop(subscript)) indexed_loops |= loops_of(subscript);
   }
+  if (view.allocation->compressed() != nullptr) staging.make_plain(view, written, kNeedsExpanding);
   if (!is_linear(*view.allocation) && !is_natural(view)) {
     staging.make_plain(view, written,
                        "it indexes a view that has other dimensions than \"" +

@@ -19,6 +19,9 @@ constexpr std::size_t kMaxRememberedTilings = 1 << 14;
 constexpr std::int64_t kGranule = 16;
 /// The share of its time that traffic costs even when it is hidden, through queueing and energy.
 constexpr double kHiddenTrafficCost = 0.125;
+/// The same for the array's time in a sparse product. Its tiles have fewer folds to spread a fill
+/// and a drain over, so many small ones would spend the array time that sparsity is meant to save.
+constexpr double kSparseArrayCost = 0.5;
 /// What a byte from the scratchpad is taken to cost, beside one from DRAM.
 constexpr double kResidentCost = 0.5;
 
@@ -37,13 +40,18 @@ struct Cut {
 class Dimension {
  public:
   /// `edge` is how much of the dimension one fold takes.
-  Dimension(const Contraction& contraction, LoopRole role, std::int64_t edge)
+  Dimension(const Contraction& contraction, LoopRole role, std::int64_t edge,
+            const std::optional<SparseFactor>& sparse = {})
       : contraction_(contraction) {
     for (int loop = 0; loop < std::ssize(contraction.roles); ++loop) {
       const LoopRole own = contraction.roles[loop];
       if ((is_summed(own) ? LoopRole::k : own) == role) loops_.push_back(loop);
     }
-    Dims tile(loops_.size(), 1);
+    Dims units(loops_.size(), 1);
+    for (std::size_t i = 0; sparse && i < loops_.size(); ++i) {
+      if (loops_[i] == sparse->loop) units[i] = sparse->pattern.elements_per_word();
+    }
+    Dims tile = units;
     add(tile);
     for (std::size_t i = loops_.size(); i-- > 0;) {
       const std::int64_t extent = contraction.extents[loops_[i]];
@@ -53,7 +61,7 @@ class Dimension {
                                      : size >= kGranule && size < extent / 2 ? kGranule
                                                                              : 1;
         const std::int64_t even = ceil_div(extent, ceil_div(extent, size));
-        const std::int64_t next = std::min(round_up(even, granule), extent);
+        const std::int64_t next = std::min(round_up(round_up(even, granule), units[i]), extent);
         if (next <= tile[i]) continue;
         tile[i] = next;
         add(tile);
@@ -163,7 +171,10 @@ class Search {
         a_(driver, problem.contraction.a),
         b_(driver, problem.contraction.b),
         c_(driver, problem.epilogue.first_output()),
-        vector_cycles_(problem.epilogue.cycles_per_vector()) {}
+        sparse_(problem.sparse),
+        vector_cycles_(problem.epilogue.cycles_per_vector()) {
+    if (sparse_) indices_.emplace(driver, sparse_->indices);
+  }
 
   /// Everything that the choice depends on, besides the hardware.
   Dims key() const {
@@ -172,6 +183,11 @@ class Search {
     for (const Traffic* operand : {&a_, &b_, &c_}) operand->describe(key);
     problem_.epilogue.describe(key);
     key.insert(key.end(), {vector_cycles_, room_});
+    if (sparse_) {
+      indices_->describe(key);
+      key.insert(key.end(), {static_cast<int>(sparse_->side), sparse_->loop, sparse_->pattern.kept,
+                             sparse_->pattern.group, sparse_->pattern.groups_per_word});
+    }
     return key;
   }
 
@@ -187,7 +203,8 @@ class Search {
     const Dimension m(problem_.contraction, LoopRole::m, m_edge);
     const Dimension n(problem_.contraction, LoopRole::n,
                       array.dataflow == Dataflow::is ? 1 : array.cols);
-    const Dimension k(problem_.contraction, LoopRole::k, os ? 1 : array.rows * depth);
+    const Dimension k(problem_.contraction, LoopRole::k, os ? 1 : elements_for(array.rows * depth),
+                      sparse_);
 
     // Tiles much smaller than the array are tried only if nothing else fits.
     for (std::int64_t least = std::min(array.rows, array.cols); least > 0 && !best_; least /= 2) {
@@ -196,7 +213,7 @@ class Search {
         m.apply(m_cut, tile_);
         for (const Cut& n_cut : n.cuts(least)) {
           n.apply(n_cut, tile_);
-          for (const Cut& k_cut : k.cuts(least)) {
+          for (const Cut& k_cut : k.cuts(elements_for(least))) {
             k.apply(k_cut, tile_);
             if (!consider({&batch.cuts(1).front(), &m_cut, &n_cut, &k_cut})) break;
           }
@@ -226,6 +243,29 @@ class Search {
     return format.bytes(tile_) * format.buffers(tile_, extents_);
   }
 
+  bool is_sparse(SparseSide side) const { return sparse_ && sparse_->side == side; }
+
+  /// How much of K the array covers with that many stored values.
+  std::int64_t elements_for(std::int64_t values) const {
+    if (!sparse_) return values;
+    const SparsePattern& pattern = sparse_->pattern;
+    return std::max<std::int64_t>(values / pattern.values_per_word(), 1) *
+           pattern.elements_per_word();
+  }
+
+  std::int64_t held(const TileFormat& format, SparseSide side) const {
+    if (!is_sparse(side)) return held(format);
+    return (format.bytes(sparse_->in_values(tile_)) +
+            sparse_->index_format.bytes(sparse_->in_words(tile_))) *
+           format.buffers(tile_, extents_);
+  }
+
+  double moved(const Traffic& operand, SparseSide side) const {
+    if (!is_sparse(side)) return operand.bytes(tile_, channels_);
+    return operand.bytes(sparse_->in_values(tile_), channels_) +
+           indices_->bytes(sparse_->in_words(tile_), channels_);
+  }
+
   double array_cycles(const Cuts& cuts) const {
     double total = 0;
     for (const Cut::Piece& batch : cuts.batch->pieces) {
@@ -234,7 +274,8 @@ class Search {
           for (const Cut::Piece& k : cuts.k->pieces) {
             const std::int64_t count = batch.count * m.count * n.count * k.count;
             if (count == 0) continue;
-            const ProductShape shape{batch.size, m.size, n.size, k.size, k.taps};
+            const ProductShape shape{batch.size, m.size, n.size,
+                                     sparse_ ? sparse_->pattern.values_in(k.size) : k.size, k.taps};
             total += static_cast<double>(
                 count * schedule_folds(hardware_.array, problem_.a.type(), shape).cycles);
           }
@@ -247,7 +288,9 @@ class Search {
   /// Returns whether the tile fits.
   bool consider(const Cuts& cuts) {
     if (held(problem_.c) > hardware_.accumulator.bytes() ||
-        held(problem_.a) + held(problem_.b) + problem_.epilogue.scratchpad_bytes(tile_) > room_) {
+        held(problem_.a, SparseSide::a) + held(problem_.b, SparseSide::b) +
+                problem_.epilogue.scratchpad_bytes(tile_) >
+            room_) {
       return false;
     }
     const auto cores = static_cast<double>(hardware_.cores);
@@ -267,8 +310,8 @@ class Search {
     const double command =
         static_cast<double>(4 * (hardware_.queue.fetch_cycles + hardware_.dma.setup_cycles));
     const double busy = share * std::max({array, vector_per_tile * outputs, command * outputs * k});
-    const double a = a_.bytes(tile_, channels_);
-    const double b = b_.bytes(tile_, channels_);
+    const double a = moved(a_, SparseSide::a);
+    const double b = moved(b_, SparseSide::b);
     const double c = c_.bytes(tile_, channels_);
     const double exposed = (a + b + c) * std::min(cores, outputs) / bandwidth + vector_per_tile;
 
@@ -284,7 +327,8 @@ class Search {
           ((n_outside ? b : a) * outer_loads + (n_outside ? a : b) * inner_loads + c * m * n) /
           bandwidth;
       const double hidden_dram = std::max(dram - exposed, 0.0);
-      const double time = std::max(busy, hidden_dram) + exposed + kHiddenTrafficCost * dram;
+      const double time = std::max(busy, hidden_dram) + exposed + kHiddenTrafficCost * dram +
+                          (sparse_ ? kSparseArrayCost * share * array : 0);
       const std::pair score{hardware_.driver.tiling == TilingPolicy::fewest_folds ? array : 0,
                             time};
       if (best_ && score >= best_score_) continue;
@@ -299,6 +343,8 @@ class Search {
   const TilingProblem& problem_;
   const Dims& extents_;
   Traffic a_, b_, c_;
+  const std::optional<SparseFactor>& sparse_;
+  std::optional<Traffic> indices_;
   Channels channels_;
   Cycles vector_cycles_;
   Dims tile_;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "csrc/driver/contraction.h"
+#include "csrc/driver/sparse_factor.h"
 #include "csrc/driver/tile_plan.h"
 
 namespace opal::driver {
@@ -17,6 +18,7 @@ struct TilingProblem {
   const TileFormat& b;
   const TileFormat& c;
   const TilePlan& epilogue;
+  const std::optional<SparseFactor>& sparse;
 };
 
 struct Tiling {

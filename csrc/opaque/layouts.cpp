@@ -7,6 +7,7 @@
 
 #include "csrc/driver/lower_copy.h"
 #include "csrc/driver/relayout.h"
+#include "csrc/driver/sparse.h"
 #include "csrc/opaque/open_kernels.h"
 #include "csrc/opaque/operand.h"
 #include "csrc/opaque/runtime.h"
@@ -79,7 +80,11 @@ at::Tensor clone_storage(const at::Tensor& tensor) {
   }
   scope.input(original);
   scope.output(copy);
-  if (bytes > 0) driver::copy(scope.driver(), to, from);
+  if (from.allocation->compressed() != nullptr && from.allocation->logical_bytes() == bytes) {
+    driver::copy_compressed(scope.driver(), *to.allocation, *from.allocation);
+  } else if (bytes > 0) {
+    driver::copy(scope.driver(), to, from);
+  }
   return copy;
 }
 

@@ -3,7 +3,8 @@
 PyTorch converts a module's tensors one by one, which parts those that share memory, and moves a
 Parameter by assigning to `.data`, which leaves it the CPU's kind of impl. The wrapper mends both
 for tensors that come from or go to the device, and changes nothing for any other. In a
-timing-only run it also lets `to` bring a model from the meta device.
+timing-only run it also lets `to` bring a model from the meta device. A sparse tensor that
+stays on the device keeps its pattern.
 """
 
 import functools
@@ -16,6 +17,7 @@ from torch import nn
 from torch_opal._C import is_opaque
 from torch_opal._shared_storage import Convert, SharingConversion, is_dense, on_device
 from torch_opal._skipped_values import admitting_meta
+from torch_opal._sparse import Sparsity, restore_sparsity, sparsity_of_whole
 
 # Where `Module.to` and its relatives define their functions, which are known to be elementwise.
 _PYTORCH_CONVERSIONS = ("torch.nn.modules.module", "torch.utils.backend_registration")
@@ -28,6 +30,7 @@ class _Slot(NamedTuple):
     name: str
     tensor: torch.Tensor
     was_on_device: bool
+    sparsity: Sparsity | None
 
 
 def install() -> None:
@@ -47,6 +50,9 @@ def install() -> None:
         finally:
             if is_elementwise:
                 _retie(slots)
+                for slot in slots:
+                    if slot.sparsity is not None:
+                        restore_sparsity(slot.table[slot.name], slot.sparsity)
             for slot in slots:
                 if isinstance(slot.tensor, nn.Parameter) and on_device(slot.tensor):
                     _make_opaque(slot.tensor, has_moved=not slot.was_on_device)
@@ -56,7 +62,7 @@ def install() -> None:
 
 def _slots(root: nn.Module, recurse: bool) -> list[_Slot]:
     return [
-        _Slot(table, name, tensor, on_device(tensor))
+        _Slot(table, name, tensor, on_device(tensor), sparsity_of_whole(tensor))
         for module in (root.modules() if recurse else [root])
         for table in (module._parameters, module._buffers)
         for name, tensor in table.items()
@@ -74,7 +80,7 @@ def _to_convert(slots: list[_Slot]) -> list[torch.Tensor]:
 def _retie(slots: list[_Slot]) -> None:
     """Gives one replacement to all the slots that held one tensor."""
     replacements: dict[int, torch.Tensor] = {}
-    for table, name, old, _ in slots:
+    for table, name, old, *_ in slots:
         new = table[name] if name in table else None  # noqa: SIM401 (TorchScript's has no `get`)
         if new is not None and new is not old and on_device(old, new):
             table[name] = replacements.setdefault(id(old), new)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 #include <span>
+#include <utility>
 
 #include "sim/spec/command.h"
 
@@ -98,6 +99,34 @@ Complaint check(const MatmulLoop& loop, const Matmul& body) {
   return !summed && loop.extent > 1 && loop.c_stride == 0 ? "outputs overlap" : nullptr;
 }
 
+Complaint check(const SparseOperand& sparse, const Matmul& body) {
+  if (sparse.side == SparseSide::none) return nullptr;
+  if (sparse.side > SparseSide::b) return "its sparse operand is neither A nor B";
+  if (const Complaint complaint = check(sparse.indices)) return complaint;
+  const ElementType word = sparse.indices.type;
+  if (sparse.indices.space != Space::scratchpad || word > ElementType::int64) {
+    return "sparse indices are integers in the scratchpad";
+  }
+  const SparsePattern& pattern = sparse.pattern;
+  if (pattern.values_per_word() == 0 || pattern.kept >= pattern.group ||
+      pattern.group > SparsePattern::kLargestGroup ||
+      std::cmp_greater(pattern.values_per_word() * pattern.index_bits(), 8 * bytes_of(word))) {
+    return "the sparse pattern is not N:M with N < M <= 16, or its indices overflow their word";
+  }
+  if (sparse.loop >= body.rank || body.loops[sparse.loop].role != LoopRole::k ||
+      body.loops[sparse.loop].extent % pattern.elements_per_word() != 0) {
+    return "sparse groups run along a k loop, in whole words";
+  }
+  const LoopRole foreign = sparse.side == SparseSide::a ? LoopRole::n : LoopRole::m;
+  for (int loop = 0; loop < body.rank; ++loop) {
+    if (!aligned(sparse.index_strides[loop], word)) return kMisaligned;
+    if (body.loops[loop].role == foreign && sparse.index_strides[loop] != 0) {
+      return "a loop moves sparse indices without their values";
+    }
+  }
+  return nullptr;
+}
+
 Complaint check(const Matmul& body) {
   if (body.rank > kMatmulLoops) return "it has more than 12 loops";
   for (const LocalOperand* operand : {&body.a, &body.b, &body.c}) {
@@ -117,6 +146,7 @@ Complaint check(const Matmul& body) {
     count.add_loop(loop.extent);
     if (const Complaint complaint = check(loop, body)) return complaint;
   }
+  if (const Complaint complaint = check(body.sparse, body)) return complaint;
   return count.complaint();
 }
 

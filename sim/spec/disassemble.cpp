@@ -49,6 +49,11 @@ void print(std::ostream& out, const Matmul& body) {
     out << " " << kRoles[static_cast<std::size_t>(loop.role)] << "=" << loop.extent << "x("
         << loop.c_stride << "," << loop.a_stride << "," << loop.b_stride << ")";
   }
+  if (const SparseOperand& sparse = body.sparse; sparse.side != SparseSide::none) {
+    out << " " << (sparse.side == SparseSide::a ? "a" : "b") << " is " << int{sparse.pattern.kept}
+        << ":" << int{sparse.pattern.group} << " along loop " << int{sparse.loop} << " by "
+        << sparse.indices;
+  }
 }
 
 void print_register(std::ostream& out, const VectorProgram& program, int number) {

@@ -58,7 +58,8 @@ class OpRecord(Counted):
         array_cycles: The arrays' busy time, with fill and drain.
         macs: The multiply-accumulates of the mathematical operator.
         dram_read_bytes: As moved on the bus, in whole bursts; so is `dram_write_bytes`.
-        utilisation: `macs` as a share of what the arrays could have done in `cycles`.
+        utilisation: `macs` as a share of what the arrays could have done in `cycles`, less those
+            that a sparse factor spares.
         phase: "backward" while autograd runs a backward pass, and otherwise "forward".
         bound: What limits its speed.
         energy_pj: Its counted events, priced by the hardware's `energy.*` keys.
@@ -92,7 +93,10 @@ class OpRecord(Counted):
         utilisation = 0.0
         if headline["array_cycles"] and headline["cycles"]:
             peak = hardware._peak_macs_per_cycle(_factor_bits(inputs))
-            utilisation = macs / (peak * headline["cycles"])
+            # The array skips the zeros of a sparse factor.
+            is_sparse = any(tensor.layout[:1].isdigit() for tensor in inputs)
+            done = min(macs, counters["array_macs"]) if is_sparse else macs
+            utilisation = done / (peak * headline["cycles"])
         module, backward, compiled = split_label(record["module"])
         return cls(
             name=record["name"],
