@@ -27,7 +27,7 @@ class Sparsity(NamedTuple):
 
     def grouped(self, t: torch.Tensor) -> torch.Tensor:
         """A view of `t` in which each group runs along `dim + 1`."""
-        return t.unflatten(self.dim, (-1, self.group))  # type: ignore[no-any-return, no-untyped-call]
+        return t.unflatten(self.dim, (-1, self.group))  # type: ignore[no-any-return]
 
 
 def sparsify(
