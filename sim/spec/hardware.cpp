@@ -68,6 +68,9 @@ void validate(const Hardware& hardware) {
   Hardware copy = hardware;
   for (const Parameter& parameter : parameters()) assign(copy, parameter, parameter.get(hardware));
 
+  if (hardware.array.model == ArrayModel::rtl && hardware.array.dataflow != Dataflow::ws) {
+    throw std::invalid_argument("opal: array.model rtl needs array.dataflow ws");
+  }
   const Hardware::Dram& dram = hardware.dram;
   require_at_least("dram.page_bytes", dram.page_bytes, "dram.burst_bytes", dram.burst_bytes);
   require_at_least("dram.row_bytes", dram.row_bytes, "dram.burst_bytes", dram.burst_bytes);

@@ -15,7 +15,7 @@
 namespace opal {
 
 enum class Dataflow : std::uint8_t { ws, os, is };
-enum class ArrayModel : std::uint8_t { tlm };
+enum class ArrayModel : std::uint8_t { tlm, rtl };
 enum class DramModel : std::uint8_t { banked, ideal };
 enum class TilingPolicy : std::uint8_t { fastest, fewest_folds };
 enum class DepthwiseEngine : std::uint8_t { vector, array };
@@ -38,6 +38,8 @@ struct Hardware {
     ArrayModel model;
     bool preload, pack_taps, sparse;
     std::int64_t macs_32bit, macs_16bit, macs_8bit;
+    std::string rtl_source;
+    bool lockstep;
   } array;
 
   struct Sram {

@@ -108,6 +108,17 @@ struct Mapping {
   static ParameterValue show(const std::string& field) { return field; }
 };
 
+struct Path {
+  static std::string words() { return "a path, or empty"; }
+  static std::optional<std::string> read(const ParameterValue& value) {
+    const auto* text = std::get_if<std::string>(&value);
+    const auto is_control = [](unsigned char c) { return c < ' '; };
+    if (text == nullptr || text->size() > 4096 || std::ranges::any_of(*text, is_control)) return {};
+    return *text;
+  }
+  static ParameterValue show(const std::string& field) { return field; }
+};
+
 template <typename Field, typename Domain>
 Parameter declare(const char* key, Field field, const char* unit, ParameterValue default_value,
                   const Domain& domain, const char* meaning) {
@@ -149,7 +160,12 @@ std::vector<Parameter> declare_all() {
             "Arrays in a core, which share a command's folds"),
     declare(KEY(array.dataflow), "", "ws", Choice<Dataflow>{{"ws", "os", "is"}},
             "What stays in the cells: weights, outputs or inputs"),
-    declare(KEY(array.model), "", "tlm", Choice<ArrayModel>{{"tlm"}}, "How the array is simulated"),
+    declare(KEY(array.model), "", "tlm", Choice<ArrayModel>{{"tlm", "rtl"}},
+            "How the array is simulated: by transactions, or by Verilator (int8 and ws only)"),
+    declare(KEY(array.rtl_source), "", "", Path{},
+            "A SystemVerilog file that replaces the built-in array (rtl)"),
+    declare(KEY(array.lockstep), "", false, Flag{},
+            "Each tile is compared with the transaction-level array's (rtl)"),
     declare(KEY(array.preload), "", true, Flag{},
             "The next fold's stationary operand loads while this fold streams (ws and is)"),
     declare(KEY(array.pack_taps), "", true, Flag{},
