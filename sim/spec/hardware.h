@@ -76,6 +76,10 @@ struct Hardware {
     std::int64_t bytes() const { return mib << 20; }
   } dram;
 
+  struct Parity {
+    bool dram, scratchpad;
+  } parity;
+
   struct Driver {
     TilingPolicy tiling;
     DepthwiseEngine depthwise;

@@ -247,6 +247,9 @@ std::vector<Parameter> declare_all() {
     declare(KEY(dram.timing.refi), "DRAM clocks", 7800, kDelay,
             "Interval between a rank's refreshes; 0 turns them off"),
 
+    declare(KEY(parity.dram), "", true, Flag{}, "Reading a flipped bit of DRAM is a fault"),
+    declare(KEY(parity.scratchpad), "", true, Flag{}, "The same for the scratchpad"),
+
     declare(KEY(driver.tiling), "", "fastest", Choice<TilingPolicy>{{"fastest", "fewest_folds"}},
             "Tiles are chosen for the least estimated time, or the fewest array cycles"),
     declare(KEY(driver.depthwise), "", "vector", Choice<DepthwiseEngine>{{"vector", "array"}},

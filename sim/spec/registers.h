@@ -47,6 +47,11 @@ inline constexpr std::uint32_t kFaultCommand = 0x058;
 inline constexpr std::uint32_t kFaultText = 0x400;
 inline constexpr std::uint32_t kFaultTextBytes = 0x400;
 
+/// Read-write: the cycles without progress after which a launch faults; 0 turns the watchdog off.
+/// It applies from the next launch, and a reset keeps it.
+inline constexpr std::uint32_t kWatchdog = 0x05c;
+inline constexpr std::uint32_t kWatchdogDefault = 1'000'000;
+
 /// The counters of counters.h, 64 bits each, low word first.
 inline constexpr std::uint32_t kCounters = 0x200;
 
