@@ -1,72 +1,60 @@
-// The register map. Registers are 32 bits wide, and offsets are in bytes.
+// The register map under C++ names. registers.rdl declares and explains it.
 #pragma once
 
 #include <cstdint>
 
+#include "include/opal/registers.h"
+
 namespace opal::reg {
 
-// Identity and discovery, read-only.
-inline constexpr std::uint32_t kId = 0x000;
-inline constexpr std::uint32_t kCommandVersion = 0x004;
-inline constexpr std::uint32_t kCores = 0x008;
-inline constexpr std::uint32_t kClockMhz = 0x00c;
-inline constexpr std::uint32_t kArrayRows = 0x010;
-inline constexpr std::uint32_t kArrayCols = 0x014;
-inline constexpr std::uint32_t kDataflow = 0x018;
-inline constexpr std::uint32_t kScratchpadKib = 0x01c;
-inline constexpr std::uint32_t kAccumulatorKib = 0x020;
-inline constexpr std::uint32_t kVectorLanes = 0x024;
-inline constexpr std::uint32_t kDramMib = 0x028;
+inline constexpr std::uint32_t kId = OPAL_REG(id);
+inline constexpr std::uint32_t kIdValue = OPAL_REGS__ID__VALUE_reset;
+inline constexpr std::uint32_t kCommandVersion = OPAL_REG(command_version);
+inline constexpr std::uint32_t kCommandVersionValue = OPAL_REGS__COMMAND_VERSION__VALUE_reset;
+inline constexpr std::uint32_t kCores = OPAL_REG(cores);
+inline constexpr std::uint32_t kClockMhz = OPAL_REG(clock_mhz);
+inline constexpr std::uint32_t kArrayRows = OPAL_REG(array_rows);
+inline constexpr std::uint32_t kArrayCols = OPAL_REG(array_cols);
+inline constexpr std::uint32_t kDataflow = OPAL_REG(dataflow);
+inline constexpr std::uint32_t kScratchpadKib = OPAL_REG(scratchpad_kib);
+inline constexpr std::uint32_t kAccumulatorKib = OPAL_REG(accumulator_kib);
+inline constexpr std::uint32_t kVectorLanes = OPAL_REG(vector_lanes);
+inline constexpr std::uint32_t kDramMib = OPAL_REG(dram_mib);
 
-inline constexpr std::uint32_t kIdValue = 0x4c41504f;  // "OPAL"
-inline constexpr std::uint32_t kCommandVersionValue = 1;
+inline constexpr std::uint32_t kControl = OPAL_REG(control);
+inline constexpr std::uint32_t kControlReset = OPAL_REGS__CONTROL__RESET_bm;
+inline constexpr std::uint32_t kControlSettle = OPAL_REGS__CONTROL__SETTLE_bm;
 
-/// Write-only; each bit starts an action.
-inline constexpr std::uint32_t kControl = 0x040;
-/// Drops all commands, and zeroes the ring pointers, semaphores, fault and interrupts.
-inline constexpr std::uint32_t kControlReset = 1U << 0;
-/// Closes DRAM rows, restarts refresh and empties the page table. For an idle device.
-inline constexpr std::uint32_t kControlSettle = 1U << 1;
+inline constexpr std::uint32_t kStatus = OPAL_REG(status);
+inline constexpr std::uint32_t kStatusBusy = OPAL_REGS__STATUS__BUSY_bm;
+inline constexpr std::uint32_t kStatusFault = OPAL_REGS__STATUS__FAULT_bm;
 
-inline constexpr std::uint32_t kStatus = 0x044;
-inline constexpr std::uint32_t kStatusBusy = 1U << 0;
-inline constexpr std::uint32_t kStatusFault = 1U << 1;
+inline constexpr std::uint32_t kInterruptPending = OPAL_REG(interrupt_pending);
+inline constexpr std::uint32_t kInterruptEnable = OPAL_REG(interrupt_enable);
+inline constexpr std::uint32_t kInterruptDone = OPAL_REGS__INTERRUPT_PENDING__DONE_bm;
+inline constexpr std::uint32_t kInterruptRingEmpty = OPAL_REGS__INTERRUPT_PENDING__RING_EMPTY_bm;
+inline constexpr std::uint32_t kInterruptFault = OPAL_REGS__INTERRUPT_PENDING__FAULT_bm;
 
-/// Writing 1 clears a bit. The line is high while a pending bit is enabled.
-inline constexpr std::uint32_t kInterruptPending = 0x048;
-inline constexpr std::uint32_t kInterruptEnable = 0x04c;
-inline constexpr std::uint32_t kInterruptDone = 1U << 0;       ///< Every core has become idle.
-inline constexpr std::uint32_t kInterruptRingEmpty = 1U << 1;  ///< A core fetched its last entry.
-inline constexpr std::uint32_t kInterruptFault = 1U << 2;
+inline constexpr std::uint32_t kFaultCode = OPAL_REG(fault_code);
+inline constexpr std::uint32_t kFaultCore = OPAL_REG(fault_core);
+inline constexpr std::uint32_t kFaultCommand = OPAL_REG(fault_command);
+inline constexpr std::uint32_t kFaultText = OPAL_REG(fault_text);
+inline constexpr std::uint32_t kFaultTextBytes = sizeof(opal_regs_t::fault_text);
 
-// The first fault since reset: a FaultCode, the core, the command's number there, and a
-// NUL-terminated explanation.
-inline constexpr std::uint32_t kFaultCode = 0x050;
-inline constexpr std::uint32_t kFaultCore = 0x054;
-inline constexpr std::uint32_t kFaultCommand = 0x058;
-inline constexpr std::uint32_t kFaultText = 0x400;
-inline constexpr std::uint32_t kFaultTextBytes = 0x400;
+inline constexpr std::uint32_t kWatchdog = OPAL_REG(watchdog);
+inline constexpr std::uint32_t kWatchdogDefault = OPAL_REGS__WATCHDOG__VALUE_reset;
 
-/// Read-write: the cycles without progress after which a launch faults; 0 turns the watchdog off.
-/// It applies from the next launch, and a reset keeps it.
-inline constexpr std::uint32_t kWatchdog = 0x05c;
-inline constexpr std::uint32_t kWatchdogDefault = 1'000'000;
+inline constexpr std::uint32_t kCounters = OPAL_REG(counters);
 
-/// The counters of counters.h, 64 bits each, low word first.
-inline constexpr std::uint32_t kCounters = 0x200;
-
-// Each core has a block of registers.
-inline constexpr std::uint32_t kCoreBlocks = 0x1000;
-inline constexpr std::uint32_t kCoreBlockBytes = 0x40;
-inline constexpr std::uint32_t kRingBaseLow = 0x00;
-inline constexpr std::uint32_t kRingBaseHigh = 0x04;
-inline constexpr std::uint32_t kRingEntries = 0x08;
-/// Commands fetched since reset. Command n sits in entry n modulo the ring's size.
-inline constexpr std::uint32_t kRingHead = 0x0c;
-/// The doorbell: commands written since reset.
-inline constexpr std::uint32_t kRingTail = 0x10;
-/// One read-only count per engine.
-inline constexpr std::uint32_t kSemaphores = 0x20;
+// Each core has a block of registers, and these offsets count from its start.
+inline constexpr std::uint32_t kCoreBlocks = OPAL_REG(core);
+inline constexpr std::uint32_t kCoreBlockBytes = sizeof(opal_core_regs_t);
+inline constexpr std::uint32_t kRingBaseLow = offsetof(opal_core_regs_t, ring_base_low);
+inline constexpr std::uint32_t kRingBaseHigh = offsetof(opal_core_regs_t, ring_base_high);
+inline constexpr std::uint32_t kRingEntries = offsetof(opal_core_regs_t, ring_entries);
+inline constexpr std::uint32_t kRingHead = offsetof(opal_core_regs_t, ring_head);
+inline constexpr std::uint32_t kRingTail = offsetof(opal_core_regs_t, ring_tail);
+inline constexpr std::uint32_t kSemaphores = offsetof(opal_core_regs_t, semaphores);
 
 constexpr std::uint32_t of_core(std::int64_t core, std::uint32_t offset) {
   return kCoreBlocks + static_cast<std::uint32_t>(core) * kCoreBlockBytes + offset;
