@@ -41,6 +41,7 @@ DeviceAddress DeviceMemory::create(std::int64_t bytes) {
   const std::size_t number = free_numbers_.back();
   const DeviceAddress base = kDeviceAddressTag | (number << kRegionOffsetBits);
   chunks_[number / kChunkRegions][number % kChunkRegions] = std::make_unique<Region>(base, bytes);
+  find(base)->identity_ = ++created_;
   free_numbers_.pop_back();
   return base;
 }

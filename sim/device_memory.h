@@ -9,11 +9,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "sim/spec/units.h"
 
 namespace opal::sim {
+
+struct Shadow;
 
 class Region {
  public:
@@ -23,6 +26,16 @@ class Region {
   std::int64_t bytes() const { return bytes_; }
   /// Zeros at first. Throws std::bad_alloc if the host cannot back it.
   std::byte* data();
+  /// Whether anything has used it yet, even for timing alone.
+  bool touched() const { return data_ != nullptr || mapping_epoch_ != 0; }
+
+  /// For the checking mode: what it knows of these bytes, and whether their owner counts on zeros.
+  std::shared_ptr<Shadow> shadow;
+  bool zeros_are_meant = false;
+  /// False while nothing has touched it.
+  bool backed() const { return data_ != nullptr; }
+  /// Unlike the address, it is never reused, and it follows the contents through an exchange.
+  std::uint64_t identity() const { return identity_; }
 
  private:
   friend class DeviceMemory;
@@ -35,6 +48,7 @@ class Region {
   std::unique_ptr<std::byte, Free> data_;
   std::uint64_t mapping_epoch_ = 0;
   std::int64_t physical_base_ = 0;
+  std::uint64_t identity_ = 0;
 };
 
 /// `create` and `destroy` need a lock of the caller's, but may run beside a simulation.
@@ -57,6 +71,11 @@ class DeviceMemory {
   /// Where the region's pages start, mapping them if need be. It grows without bound, and the DRAM
   /// wraps it at its capacity.
   std::int64_t physical_base(Region& region, std::int64_t page_bytes);
+  /// The same, if they are mapped.
+  std::optional<std::int64_t> mapping_of(const Region& region) const {
+    if (region.mapping_epoch_ != mapping_epoch_) return std::nullopt;
+    return region.physical_base_;
+  }
   /// Empties the page table.
   void unmap_all();
 
@@ -68,6 +87,7 @@ class DeviceMemory {
   std::vector<Chunk> chunks_;
   std::vector<std::size_t> free_numbers_;
   std::size_t next_number_ = 0;
+  std::uint64_t created_ = 0;
   std::uint64_t mapping_epoch_ = 1;
   std::int64_t next_physical_ = 0;
 };

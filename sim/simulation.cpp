@@ -6,6 +6,7 @@
 #include "sim/context.h"
 #include "sim/device.h"
 #include "sim/dram_decoder.h"
+#include "sim/injector.h"
 
 namespace opal::sim {
 namespace {
@@ -52,7 +53,7 @@ class Host : public Block {
 
 struct Simulation::Platform {
   Platform(const Hardware& hardware, DeviceMemory& memory)
-      : device("device", hardware, memory), host("host", device) {
+      : contents(memory), device("device", hardware, memory), host("host", device) {
     sc_core::sc_start(sc_core::SC_ZERO_TIME);
   }
 
@@ -79,9 +80,11 @@ struct Simulation::Platform {
     }
   }
 
+  DeviceMemory& contents;
   Context context;
   Device device;
   Host host;
+  std::unique_ptr<Injector> injector;
 };
 
 std::recursive_mutex& simulation_mutex() {
@@ -123,6 +126,7 @@ std::uint32_t Simulation::read_register(std::uint32_t offset) {
 }
 
 void Simulation::write_register(std::uint32_t offset, std::uint32_t value) {
+  if (tapped()) tap_->writing_register(offset, value);
   platform_->access_registers(tlm::TLM_WRITE_COMMAND, offset,
                               std::as_writable_bytes(std::span(&value, 1)));
 }
@@ -130,25 +134,102 @@ void Simulation::write_register(std::uint32_t offset, std::uint32_t value) {
 void Simulation::write_memory(DeviceAddress address, std::span<const std::byte> bytes) {
   platform_->copy(tlm::TLM_WRITE_COMMAND, address, const_cast<std::byte*>(bytes.data()),
                   bytes.size());
+  if (tapped()) tap_->copied(address, bytes, /*to_device=*/true);
 }
 
 void Simulation::read_memory(DeviceAddress address, std::span<std::byte> bytes) {
   platform_->copy(tlm::TLM_READ_COMMAND, address, bytes.data(), bytes.size());
+  if (tapped()) tap_->copied(address, bytes, /*to_device=*/false);
+  if (auto& checker = platform_->device.backplane().checker)
+    checker->host_read(address, std::ssize(bytes));
+}
+
+void Simulation::set_checking(bool on) {
+  Backplane& backplane = platform_->device.backplane();
+  if (on == checking()) return;
+  if (backplane.busy_cores > 0) {
+    throw std::runtime_error("opal: the checking mode cannot change while commands are running");
+  }
+  backplane.checker.reset();
+  if (on) backplane.checker.emplace(platform_->contents, backplane.hardware.cores);
+}
+
+bool Simulation::checking() const { return platform_->device.backplane().checker.has_value(); }
+
+void Simulation::discard_tiles(std::int64_t scratchpad_bytes) {
+  if (auto& checker = platform_->device.backplane().checker)
+    checker->discard_tiles(scratchpad_bytes);
+}
+
+void Simulation::begin_waveform(Cycles start, std::optional<Cycles> stop) {
+  if (in_waveform()) throw std::runtime_error("opal: a waveform is already being taken");
+  platform_->context.enter();
+  Backplane& backplane = platform_->device.backplane();
+  backplane.waveform.emplace(backplane.probes, backplane.hardware.clock_mhz, backplane.clock.now(),
+                             start, stop);
+}
+
+bool Simulation::in_waveform() const { return platform_->device.backplane().waveform.has_value(); }
+
+std::string Simulation::end_waveform() {
+  platform_->context.enter();
+  Backplane& backplane = platform_->device.backplane();
+  auto waveform = std::exchange(backplane.waveform, std::nullopt);
+  if (!waveform) throw std::runtime_error("opal: no waveform is being taken");
+  return waveform->finish(backplane.clock.now());
 }
 
 void Simulation::trace_into(std::vector<Span>* spans) { platform_->device.trace_into(spans); }
+
+void Simulation::inject(const Injection& injection) {
+  if (injecting()) throw std::runtime_error("opal: only one fault can be injected at a time");
+  Backplane& backplane = platform_->device.backplane();
+  platform_->injector = std::make_unique<Injector>(injection, backplane.hardware);
+  backplane.injector = platform_->injector.get();
+}
+
+bool Simulation::injecting() const { return platform_->injector != nullptr; }
+
+std::optional<std::string> Simulation::end_injection() {
+  platform_->device.backplane().injector = nullptr;
+  const std::unique_ptr<Injector> ended = std::move(platform_->injector);
+  return ended ? ended->strike() : std::nullopt;
+}
+
+DeviceMemory& Simulation::contents() { return platform_->contents; }
+
+Simulation::Wait Simulation::ended(Wait outcome) {
+  if (tapped()) tap_->waited(outcome != Wait::running);
+  return outcome;
+}
 
 Simulation::Wait Simulation::wait_for_interrupt() {
   // The registers are asked because the line follows them a delta cycle late.
   const auto interrupting = [this] {
     return (read_register(reg::kInterruptPending) & read_register(reg::kInterruptEnable)) != 0;
   };
-  if (interrupting()) return Wait::interrupt;
-  if (!sc_core::sc_pending_activity()) return Wait::stopped;
+  if (interrupting()) return ended(Wait::interrupt);
+  if (!sc_core::sc_pending_activity()) return ended(Wait::stopped);
   const sc_core::sc_time slice = std::max(platform_->device.clock().time(kSliceCycles),
                                           sc_core::sc_time_to_pending_activity());
   sc_core::sc_start(slice, sc_core::SC_EXIT_ON_STARVATION);
-  return interrupting() ? Wait::interrupt : Wait::running;
+  return ended(interrupting() ? Wait::interrupt : Wait::running);
+}
+
+Simulation::Wait Simulation::wait_for_interrupt(Cycles limit) {
+  platform_->context.enter();
+  const sc_core::sc_time end =
+      sc_core::sc_time_stamp() + platform_->device.clock().time(std::min(limit, Cycles{1} << 40));
+  while ((read_register(reg::kInterruptPending) & read_register(reg::kInterruptEnable)) == 0) {
+    if (!sc_core::sc_pending_activity()) return ended(Wait::stopped);
+    if (sc_core::sc_time_stamp() >= end) return ended(Wait::running);
+    // On starvation the time stays at the last event, so it would never reach an end before the
+    // next one.
+    const sc_core::sc_time left = end - sc_core::sc_time_stamp();
+    const bool quiet = sc_core::sc_time_to_pending_activity() > left;
+    sc_core::sc_start(left, quiet ? sc_core::SC_RUN_TO_TIME : sc_core::SC_EXIT_ON_STARVATION);
+  }
+  return ended(Wait::interrupt);
 }
 
 }  // namespace opal::sim

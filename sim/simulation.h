@@ -11,11 +11,15 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "sim/device_memory.h"
+#include "sim/host_tap.h"
+#include "sim/injection.h"
 #include "sim/spec/hardware.h"
 #include "sim/spec/trace.h"
 
@@ -40,6 +44,31 @@ class Simulation {
   /// The trace port: appends to `spans` from now on; null stops that.
   void trace_into(std::vector<Span>* spans);
 
+  /// The checking mode of docs/checking.md. Switch it while the device is idle.
+  void set_checking(bool on);
+  bool checking() const;
+  /// Tells it that the accumulators, and that much of each scratchpad, hold nothing of worth.
+  void discard_tiles(std::int64_t scratchpad_bytes);
+
+  /// Watches from `start` cycles after now until `stop` cycles after now; one waveform at a time.
+  void begin_waveform(Cycles start = 0, std::optional<Cycles> stop = std::nullopt);
+  bool in_waveform() const;
+  /// The text of a VCD file.
+  std::string end_waveform();
+
+  /// Arms one fault; a reset leaves it armed. Throws if it does not fit the hardware, or if another
+  /// injection has not been ended.
+  void inject(const Injection& injection);
+  bool injecting() const;
+  /// Disarms it, and repairs a stuck cell. Returns what it struck, in words, if anything.
+  std::optional<std::string> end_injection();
+
+  /// Tells `tap` what the host does from now on; null stops that.
+  void tap(HostTap* tap) { tap_ = tap; }
+  bool tapped() const { return tap_ != nullptr; }
+  /// What the DRAM holds, for looking at without time passing.
+  DeviceMemory& contents();
+
   enum class Wait : std::uint8_t {
     interrupt,
     running,  ///< The host got control back so that it can look for signals; wait again.
@@ -47,10 +76,16 @@ class Simulation {
   };
   /// Lets simulated time pass until the interrupt line is high.
   Wait wait_for_interrupt();
+  /// The same for at most `limit` cycles, up to 2^40; `running` says that they have passed.
+  Wait wait_for_interrupt(Cycles limit);
 
  private:
   struct Platform;
+  /// Tells the tap how a wait ended.
+  Wait ended(Wait outcome);
+
   std::unique_ptr<Platform> platform_;
+  HostTap* tap_ = nullptr;
 };
 
 /// DRAM clocks that the device's DRAM module takes to read one burst at each byte address, in

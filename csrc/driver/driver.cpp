@@ -38,7 +38,17 @@ void Driver::configure(const Hardware& hardware) {
   if (profiling() || operation_ != nullptr || !residents_.empty()) {
     throw std::runtime_error("opal: the hardware cannot change inside a profile or an operator");
   }
+  if (device_ && device_->in_waveform()) {
+    throw std::runtime_error("opal: the hardware cannot change inside a waveform");
+  }
+  if (device_ && device_->injecting()) {
+    throw std::runtime_error("opal: the hardware cannot change while a fault is being injected");
+  }
+  if (device_ && device_->tapped()) {
+    throw std::runtime_error("opal: the hardware cannot change inside a recording");
+  }
   auto device = std::make_unique<sim::Simulation>(hardware, memory_);
+  device->set_checking(device_ && device_->checking());
   auto queue = std::make_unique<CommandQueue>(*device, rings_, poll_);
   allocator_.set_capacity(hardware.dram.bytes());
   if (device_) earlier_seconds_ = elapsed_seconds();

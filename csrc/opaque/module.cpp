@@ -15,10 +15,13 @@ PYBIND11_MODULE(_C, module) {
   register_backend();
   module.attr("NATIVE_OPERATORS") = register_native_operators();
   bind_builder(module);
+  bind_checking(module);
   bind_device_fault(module);
+  bind_faults(module);
   bind_hardware(module);
   bind_layout(module);
   bind_profile(module);
+  bind_recording(module);
   bind_trace(module);
   bind_scalars(module);
   bind_sparse(module);

@@ -8,12 +8,14 @@ from torch_opal import _compatibility  # noqa: F401
 # isort: split
 from torch_opal import _dlpack, _module_apply, _skipped_values, _sparse
 from torch_opal._C import DeviceFault, is_opaque
+from torch_opal._checking import checking, waveform
 from torch_opal._cmake import cmake_prefix_path
 from torch_opal._compile.patterns import register_pattern
 from torch_opal._configure import configure
 from torch_opal._device import register as _register_device
 from torch_opal._diff import diff
 from torch_opal._dram import measure_dram
+from torch_opal._faults import inject_fault
 from torch_opal._hardware import Hardware
 from torch_opal._kernels.builder import Builder
 from torch_opal._kernels.registration import kernel
@@ -27,6 +29,7 @@ from torch_opal._layouts.tensors import device_bytes, layout_of, relayout_, to_l
 from torch_opal._lowering import lower_module
 from torch_opal._operators.int8 import int8_conv2d
 from torch_opal._profile import profile
+from torch_opal._record import record
 from torch_opal._report import Report
 from torch_opal._scalar_graph import ScalarGraph
 from torch_opal._scalars import printing as _scalar_printing
@@ -47,11 +50,13 @@ __all__ = [
     "ScalarGraph",
     "__version__",
     "apply_layouts",
+    "checking",
     "cmake_prefix_path",
     "configure",
     "device_bytes",
     "diff",
     "from_scalars",
+    "inject_fault",
     "int8_conv2d",
     "is_opaque",
     "kernel",
@@ -59,6 +64,7 @@ __all__ = [
     "lower_module",
     "measure_dram",
     "profile",
+    "record",
     "register_pattern",
     "relayout_",
     "scalar_type",
@@ -69,6 +75,7 @@ __all__ = [
     "sparsity_of",
     "sweep",
     "to_layout",
+    "waveform",
 ]
 
 _register_device()
