@@ -48,6 +48,7 @@ void Dram::b_transport(tlm::tlm_generic_payload& payload, sc_core::sc_time& dela
 bool Dram::get_direct_mem_ptr(tlm::tlm_generic_payload& payload, tlm::tlm_dmi& dmi) {
   Region* region = memory_.find(payload.get_address());
   if (region == nullptr) return false;
+  if (backplane_.checker) backplane_.checker->meet(*region);
   dmi.set_start_address(region->base());
   dmi.set_end_address(region->base() + region->bytes() - 1);
   // An ignore command asks for the range alone, which leaves the region without host backing.

@@ -11,6 +11,7 @@ HostLink::HostLink(const sc_core::sc_module_name& name, Backplane& backplane)
       backplane_(backplane),
       alarm_(backplane.clock, /*phase=*/0) {
   on(alarm_.event(), [this] { finish(); });
+  backplane.probes.push_back({{}, "host_link", 1, [this] { return busy_ ? 1U : 0U; }});
 }
 
 void HostLink::b_transport(tlm::tlm_generic_payload& payload, sc_core::sc_time& delay) {
@@ -35,6 +36,7 @@ Cycles HostLink::copy(tlm::tlm_generic_payload& payload) {
   const DeviceAddress address = payload.get_address();
   const std::int64_t bytes = payload.get_data_length();
   dram.check(address, Footprint(bytes));
+  if (backplane_.checker && payload.is_write()) backplane_.checker->host_write(address, bytes);
   if (unsigned char* host = payload.get_data_ptr()) {
     void* device = dram.data(address);
     std::memcpy(payload.is_write() ? device : host, payload.is_write() ? host : device, bytes);
@@ -55,6 +57,7 @@ Cycles HostLink::copy(tlm::tlm_generic_payload& payload) {
     backplane_.monitor.change(Activity::none, Activity::host_link, now);
   alarm_.cancel();
   alarm_.set(done_at_);
+  backplane_.sample(/*by_host=*/true);
   return done_at_ - now;
 }
 
@@ -63,6 +66,7 @@ void HostLink::finish() {
   if (backplane_.clock.now() < done_at_) return;
   busy_ = false;
   backplane_.monitor.change(Activity::host_link, Activity::none, backplane_.clock.now());
+  backplane_.sample();
 }
 
 }  // namespace opal::sim

@@ -55,6 +55,7 @@ std::shared_ptr<Allocation> Allocator::admit(std::int64_t logical_bytes,
   require_room(bytes, 0);
   std::shared_ptr<Allocation> allocation(
       new Allocation(*this, memory_.create(bytes), logical_bytes, std::move(placement)));
+  memory_.find(allocation->address())->zeros_are_meant = bytes != logical_bytes;
   live_.emplace(allocation->address(), allocation.get());
   stats.allocated_bytes += bytes;
   ++stats.allocated_count;
@@ -77,6 +78,7 @@ void Allocator::lay_out(Allocation& allocation, Placement placement) {
   const std::int64_t padding = placement.physical_bytes() - allocation.physical_bytes();
   require_room(placement.physical_bytes(), allocation.physical_bytes());
   const DeviceAddress resized = memory_.create(placement.physical_bytes());
+  memory_.find(resized)->zeros_are_meant = placement.physical_bytes() != placement.logical_bytes();
   memory_.exchange(allocation.address(), resized);
   memory_.destroy(resized);
   allocation.placement_ = std::move(placement);

@@ -74,6 +74,7 @@ Tile Tile::counter(std::int64_t start, int loop, int rank) {
 
 Builder::Builder(Driver& driver) : driver_(driver), issued_(driver.hardware().cores) {
   driver_.queue().open();
+  driver_.device().discard_tiles(driver_.tile_bytes());
 }
 
 Builder::~Builder() { driver_.queue().close(); }

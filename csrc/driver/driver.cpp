@@ -62,6 +62,7 @@ void Driver::configure(const Hardware& hardware) {
 
 Temporary Driver::temporary(ElementType type, Dims sizes) {
   auto allocation = allocator_.allocate(product(sizes) * bytes_of(type));
+  memory_.find(allocation->address())->zeros_are_meant = true;
   View view = View::dense(*allocation, type, std::move(sizes));
   return {std::move(allocation), std::move(view)};
 }

@@ -18,8 +18,10 @@ enum class FaultCode : std::uint8_t {
   host_error,  ///< The model could not go on, for example for lack of host memory.
   parity_error,
   dma_error,
-  hang,            ///< The watchdog expired while an engine held a command.
-  lost_interrupt,  ///< It expired with every command done, and no interrupt raised for that.
+  hang,                ///< The watchdog expired while an engine held a command.
+  lost_interrupt,      ///< It expired with every command done, and no interrupt raised for that.
+  uninitialised_read,  ///< This and the next come from the checking mode alone.
+  race,
 };
 
 /// The command that a fault stopped.
