@@ -45,5 +45,6 @@ install(SCRIPT cmake/InstallHeaders.cmake)
 set(package_dir torch_opal/lib/cmake/Opal)
 write_basic_package_version_file(OpalConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT Opal NAMESPACE Opal:: FILE OpalTargets.cmake DESTINATION ${package_dir})
-install(FILES cmake/OpalConfig.cmake ${PROJECT_BINARY_DIR}/OpalConfigVersion.cmake
+install(FILES cmake/OpalConfig.cmake cmake/SystemC.cmake ${PROJECT_BINARY_DIR}/OpalConfigVersion.cmake
   DESTINATION ${package_dir})
+install(FILES sim/spec/registers.rdl DESTINATION torch_opal/share)

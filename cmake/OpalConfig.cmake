@@ -1,2 +1,11 @@
 # Read by find_package(Opal CONFIG). It defines Opal::opal, which needs neither libtorch nor Python.
 include("${CMAKE_CURRENT_LIST_DIR}/OpalTargets.cmake")
+
+# The component systemc adds Opal::systemc: the same library, with SystemC found and linked.
+if("systemc" IN_LIST Opal_FIND_COMPONENTS AND NOT TARGET Opal::systemc)
+  if(NOT TARGET SystemC)
+    include("${CMAKE_CURRENT_LIST_DIR}/SystemC.cmake")
+  endif()
+  add_library(Opal::systemc INTERFACE IMPORTED)
+  target_link_libraries(Opal::systemc INTERFACE Opal::opal SystemC)
+endif()

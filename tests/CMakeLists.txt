@@ -18,7 +18,8 @@ opal_test(sim)
 opal_test(driver)
 
 # pytest builds these against the installed package. They stand here for clang-tidy and clangd.
-file(GLOB external CONFIGURE_DEPENDS external/*.cpp ${PROJECT_SOURCE_DIR}/examples/*/*.cpp)
+file(GLOB external CONFIGURE_DEPENDS external/*.c external/*.cpp
+  ${PROJECT_SOURCE_DIR}/examples/*/*.c ${PROJECT_SOURCE_DIR}/examples/*/*.cpp)
 add_library(external_kernels OBJECT EXCLUDE_FROM_ALL ${external})
 target_include_directories(external_kernels PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(external_kernels PRIVATE Opal::opal)
+target_link_libraries(external_kernels PRIVATE Opal::opal SystemC)

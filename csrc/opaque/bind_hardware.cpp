@@ -7,7 +7,9 @@
 #include "csrc/driver/formulas.h"
 #include "csrc/opaque/bindings.h"
 #include "csrc/opaque/runtime.h"
+#include "sim/rtl_model.h"
 #include "sim/simulation.h"
+#include "sim/spec/command.h"
 #include "sim/spec/hardware.h"
 
 namespace py = pybind11;
@@ -78,6 +80,12 @@ void configure(const py::object& values) {
   translate_errors([&] { the_driver().configure(hardware); });
 }
 
+void provide_rtl(const py::object& values, const std::string& library) {
+  const Hardware hardware = to_hardware(values);
+  const auto lock = lock_simulation();
+  sim::provide_rtl(hardware.array, library);
+}
+
 Hardware current_hardware() {
   const auto lock = lock_simulation();
   return the_driver().hardware();
@@ -117,6 +125,7 @@ void bind_hardware(py::module_& module) {
       [](const py::object& values) { return to_hardware(values).peak_dram_bytes_per_cycle(); },
       "values"_a);
   module.def("configure", configure, "values"_a);
+  module.def("provide_rtl", provide_rtl, "values"_a, "library"_a);
   module.def("current_hardware", [] { return to_dict(current_hardware()); });
   module.def(
       "keep_values", [](bool keep) { the_driver().keep_values(keep); }, "keep"_a);
@@ -129,6 +138,12 @@ void bind_hardware(py::module_& module) {
       },
       "values"_a, "bursts"_a);
   module.def("kernel_path", sim::kernel_path);
+  module.attr("COMMAND_BYTES") = kCommandBytes;
+  module.def("disassemble", [](std::string_view bytes) {
+    Command command{};
+    bytes.copy(reinterpret_cast<char*>(&command), sizeof command);
+    return std::pair(disassemble(command), malformation(command));
+  });
   module.def("formula_typings", [] {
     py::dict typings;
     for (const auto& [name, arity, typing, value] : driver::formulas()) {

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from torch_opal._cli import diff, hw, layouts, run, sweep
+from torch_opal._cli import diff, disassemble, hw, layouts, run, sweep
 from torch_opal._cli.status import refusing_bad_input
 from torch_opal._version import __version__
 
@@ -19,6 +19,7 @@ app.command()(refusing_bad_input(run.run))
 app.command()(refusing_bad_input(diff.diff))
 app.command()(refusing_bad_input(sweep.sweep))
 app.command()(refusing_bad_input(hw.hw))
+app.command()(refusing_bad_input(disassemble.disassemble))
 app.add_typer(layouts.app, name="layouts")
 
 

@@ -1,0 +1,74 @@
+// A simulated device for drivers in C99: registers, memory, command rings and the interrupt. It
+// needs neither libtorch nor Python. docs/bring-up.md is the guide.
+//
+// The simulation runs on the caller's thread, and only inside memory copies and waits. A process
+// may open several devices and call from any thread; the calls take turns.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include <opal/command.h>
+#include <opal/registers.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// NOLINTBEGIN(modernize-use-using)
+typedef struct opal_device opal_device;
+
+typedef enum {
+  OPAL_OK,
+  OPAL_ERROR_ARGUMENT,  ///< A null pointer, or a setting, register, core or range that is not
+                        ///< there.
+  OPAL_ERROR_MEMORY,    ///< The device's DRAM or the host's memory is full.
+  OPAL_ERROR_BUSY,      ///< The call needs an idle device.
+  OPAL_ERROR_TIMEOUT,
+  OPAL_ERROR_FAULT,  ///< The device has halted; the fault registers say why, until a reset.
+  OPAL_ERROR_MODEL,  ///< The model itself could not go on.
+} opal_status;
+// NOLINTEND(modernize-use-using)
+
+/// Why this thread's last failed call failed. The text lasts until its next failure.
+const char* opal_last_error(void);
+
+/// `preset` is a name such as "edge". `settings` is a list such as {"array.rows=8", NULL}. Either
+/// may be null. On failure `*device` is null.
+opal_status opal_open(const char* preset, const char* const* settings, opal_device** device);
+/// Drops the device with its commands and memory. Null is allowed.
+void opal_close(opal_device* device);
+
+/// Offsets come from OPAL_REG and OPAL_CORE_REG. An access takes no simulated time.
+opal_status opal_read_register(opal_device* device, uint32_t offset, uint32_t* value);
+opal_status opal_write_register(opal_device* device, uint32_t offset, uint32_t value);
+
+/// Gives the device address of a new region of DRAM, which holds zeros.
+opal_status opal_allocate(opal_device* device, uint64_t bytes, uint64_t* address);
+/// Refused while the device is busy, since a command may be using the region.
+opal_status opal_free(opal_device* device, uint64_t address);
+/// These copy within one region, over the host link, and let that time pass.
+opal_status opal_write_memory(opal_device* device, uint64_t address, const void* from,
+                              size_t bytes);
+opal_status opal_read_memory(opal_device* device, uint64_t address, void* to, size_t bytes);
+
+/// Appends commands to a core's ring and rings its doorbell. The ring grows as needed, to 2^22
+/// commands that wait. The device checks each as it fetches it, so a malformed one is a fault.
+opal_status opal_submit(opal_device* device, uint32_t core, const opal_command* commands,
+                        size_t count);
+
+/// Runs until the interrupt line is high, for at most `timeout_cycles` simulated cycles, or 2^40 if
+/// that is less. A device with nothing left to do times out at once, and one that has halted gives
+/// OPAL_ERROR_FAULT. The caller enables and clears interrupts through their registers.
+opal_status opal_wait_for_interrupt(opal_device* device, uint64_t timeout_cycles);
+
+/// While this is on, races and reads of uninitialised memory are faults. For an idle device.
+opal_status opal_set_checking(opal_device* device, int on);
+
+/// Writes a line of text for any command, and returns its full length, as snprintf does. For a null
+/// command it returns 0.
+size_t opal_disassemble(const opal_command* command, char* text, size_t capacity);
+
+#ifdef __cplusplus
+}
+#endif
