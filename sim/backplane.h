@@ -6,6 +6,7 @@
 #include <systemc>
 #include <vector>
 
+#include "sim/checker.h"
 #include "sim/clock.h"
 #include "sim/monitor.h"
 #include "sim/spec/command.h"
@@ -13,8 +14,11 @@
 #include "sim/spec/hardware.h"
 #include "sim/spec/registers.h"
 #include "sim/spec/trace.h"
+#include "sim/waveform.h"
 
 namespace opal::sim {
+
+class Injector;
 
 struct LatchedFault {
   FaultCode code;
@@ -51,13 +55,24 @@ class Backplane {
   std::uint32_t enabled() const { return enabled_; }
   bool interrupting() const { return (pending_ & enabled_) != 0; }
 
+  /// Follows whatever may have changed a probe.
+  void sample(bool by_host = false) {
+    if (waveform) waveform->sample(clock.now(), by_host);
+  }
+
   const Hardware hardware;
   const Clock clock;
   Monitor monitor;
   std::optional<LatchedFault> fault;
   int busy_cores = 0;
+  std::uint32_t watchdog_cycles = reg::kWatchdogDefault;
+  /// Null unless a fault is being injected.
+  Injector* injector = nullptr;
   /// Where the trace goes; null while nobody listens.
   std::vector<Span>* trace = nullptr;
+  std::optional<Checker> checker;
+  std::vector<Probe> probes;
+  std::optional<Waveform> waveform;
   sc_core::sc_event interrupt_changed;
 
  private:

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "sim/injector.h"
+#include "sim/work_limit.h"
+
 namespace opal::sim {
 
 CommandProcessor::CommandProcessor(const sc_core::sc_module_name& name, Backplane& backplane,
@@ -51,6 +54,7 @@ bool CommandProcessor::write_register(std::uint32_t offset, std::uint32_t value)
 
 void CommandProcessor::reset() {
   alarm_.cancel();
+  watchdog_.stop();
   for (EngineBlock* engine : engines_) engine->reset();
   semaphores_.counts = {};
   head_ = tail_ = 0;
@@ -65,6 +69,7 @@ void CommandProcessor::ring_doorbell(std::uint32_t tail) {
   if (!std::exchange(busy_, true)) {
     ++backplane_.busy_cores;
     next_fetch_at_ = now + backplane_.hardware.queue.launch_cycles;
+    watchdog_.start();
   }
   alarm_.set(std::max(next_fetch_at_, now + 1));
 }
@@ -77,6 +82,7 @@ void CommandProcessor::step() {
   } catch (const std::exception& error) {
     backplane_.latch(describe_fault(error, core_, fetched_));
   }
+  backplane_.sample();
 }
 
 void CommandProcessor::fetch(Cycles now) {
@@ -90,6 +96,7 @@ void CommandProcessor::fetch(Cycles now) {
   if (const std::string why = malformation(fetched_.command); !why.empty()) {
     throw DeviceFault(FaultCode::bad_command, "bad command: " + why);
   }
+  check_work(fetched_.command, backplane_.hardware);
 
   const std::size_t engine = index_of(engine_of(fetched_.command.opcode));
   payload_.set_address(head_);
@@ -116,9 +123,21 @@ void CommandProcessor::on_progress(Cycles now) {
   }
   if (head_ == tail_ && std::ranges::all_of(engines_, &EngineBlock::idle)) {
     busy_ = false;
-    if (--backplane_.busy_cores == 0) backplane_.raise(reg::kInterruptDone);
+    if (backplane_.checker && backplane_.busy_cores == 1) end_checked_launch();
+    if (--backplane_.busy_cores == 0) {
+      if (backplane_.injector != nullptr && backplane_.injector->on_done()) return;
+      backplane_.raise(reg::kInterruptDone);
+    }
+    watchdog_.stop();
   } else {
     check_for_deadlock();
+  }
+}
+
+void CommandProcessor::end_checked_launch() {
+  if (const auto read = backplane_.checker->end_launch()) {
+    backplane_.latch(describe_fault(DeviceFault(FaultCode::uninitialised_read, read->text),
+                                    read->by->core, {read->by->command, read->by->number}));
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include "sim/dram.h"
 #include "sim/engine.h"
+#include "sim/watchdog.h"
 
 namespace opal::sim {
 
@@ -31,6 +32,7 @@ class CommandProcessor : public Block {
   void fetch(Cycles now);
   void on_progress(Cycles now);
   void check_for_deadlock();
+  void end_checked_launch();
 
   Backplane& backplane_;
   Semaphores& semaphores_;
@@ -47,6 +49,7 @@ class CommandProcessor : public Block {
   const EngineBlock* waiting_for_ = nullptr;
   EngineBlock::Job fetched_{};
   tlm::tlm_generic_payload payload_;
+  Watchdog watchdog_{"watchdog", backplane_, core_, engines_, fetched_, next_fetch_at_};
 };
 
 }  // namespace opal::sim

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "sim/formats.h"
+#include "sim/injector.h"
 
 namespace opal::sim {
 namespace {
@@ -189,6 +190,10 @@ EngineBlock::Progress Dma::start(const Command& command, Cycles now) {
   const Transfer& body = command.transfer;
   const Hardware& hardware = backplane_.hardware;
   const Slices& slices = slices_.emplace_back(slice(command));
+  if (Injector* injector = backplane_.injector) {
+    injector->on_transfer(command, dram, slices.dram_offsets,
+                          loops_of(body).subspan(slices.first_loop));
+  }
   if (storing_) move(command, slices);
 
   const TransferLoop inner = body.rank == 0 ? TransferLoop{} : loops_of(body).back();

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "kernels/arithmetic.h"
+#include "sim/injector.h"
 
 namespace opal::sim {
 namespace {
@@ -39,6 +40,28 @@ EngineBlock::EngineBlock(const sc_core::sc_module_name& name, Backplane& backpla
       engine_(engine),
       alarm_(backplane.clock, Backplane::phase(core, static_cast<int>(engine))) {
   on(alarm_.event(), [this] { step(); });
+  add_probes();
+}
+
+void EngineBlock::add_probes() {
+  const std::vector<std::string> scope{"core" + std::to_string(core_),
+                                       std::string(name_of(engine_))};
+  const auto state = [this] {
+    if (activity_ == Activity::none) return idle() ? 0U : 1U;
+    return activity_ == Activity::bank_conflict ? 3U : 2U;
+  };
+  const auto queued = [this] { return static_cast<std::uint32_t>(jobs_.size()); };
+  const auto completed = [this] { return semaphores_.counts[index_of(engine_)]; };
+  backplane_.probes.push_back({scope, "state", 2, state});
+  backplane_.probes.push_back({scope, "queue", 32, queued});
+  backplane_.probes.push_back({scope, "semaphore", 32, completed});
+}
+
+void EngineBlock::check(const Job& job) {
+  const auto ordinal =
+      static_cast<std::uint32_t>(semaphores_.counts[index_of(engine_)] + issued_ + 1);
+  backplane_.checker->start({job.command, core_, job.number, ordinal},
+                            [this](const LocalOperand& operand) { return local.data(operand); });
 }
 
 bool EngineBlock::has_room() const {
@@ -61,6 +84,12 @@ const EngineBlock::Job* EngineBlock::blocked() const {
   return idle() || issued_ > 0 || issuing_ || can_start() ? nullptr : &jobs_.front();
 }
 
+Cycles EngineBlock::progress_until() const {
+  Cycles until = std::max(resume_at_, retired_at_);
+  for (std::size_t i = 0; i < issued_; ++i) until = std::max(until, jobs_[i].done_at);
+  return until;
+}
+
 void EngineBlock::poke(Cycles now) {
   if (can_start()) alarm_.set(std::max(now + 1, resume_at_));
 }
@@ -69,7 +98,7 @@ void EngineBlock::reset() {
   alarm_.cancel();
   jobs_.clear();
   issued_ = 0;
-  issuing_ = false;
+  issuing_ = hung_ = false;
   resume_at_ = 0;
   set_activity(Activity::none, backplane_.clock.now());
 }
@@ -100,6 +129,7 @@ void EngineBlock::step() {
   } catch (const std::exception& error) {
     backplane_.latch(describe_fault(error, core_, *at_work_));
   }
+  backplane_.sample();
 }
 
 void EngineBlock::advance(Cycles now) {
@@ -119,11 +149,17 @@ void EngineBlock::advance(Cycles now) {
     retired = true;
   }
 
-  if (now >= resume_at_ && (issuing_ || can_start())) {
+  if (backplane_.injector != nullptr && now >= resume_at_ && can_start()) {
+    at_work_ = &jobs_[issued_];
+    issuing_ = hung_ = backplane_.injector->on_start(core_, *at_work_, local);
+    resume_at_ = now;
+  }
+  if (!hung_ && now >= resume_at_ && (issuing_ || can_start())) {
     Job& job = jobs_[issued_];
     at_work_ = &job;
     if (!issuing_) job.started_at = now;
     const Progress progress = issuing_ ? resume(job.command, now) : start(job.command, now);
+    if (!issuing_ && backplane_.checker) check(job);
     resume_at_ = std::max(progress.resume_at, now + 1);
     issuing_ = !progress.done_at;
     if (progress.done_at) {
@@ -134,7 +170,7 @@ void EngineBlock::advance(Cycles now) {
   }
 
   if (issued_ > 0) alarm_.set(jobs_.front().done_at);
-  if (issuing_ || can_start()) alarm_.set(resume_at_);
+  if (!hung_ && (issuing_ || can_start())) alarm_.set(resume_at_);
   if (issued_ == 0 && !issuing_) set_activity(Activity::none, now);
   if (retired) semaphores_.on_progress(now);
 }

@@ -30,6 +30,10 @@ class EngineBlock : public Target {
   bool idle() const { return jobs_.empty(); }
   /// The command that waits for a semaphore while nothing else is under way here, or null.
   const Job* blocked() const;
+  /// The command that has started and is not yet issued in full, or null.
+  const Job* under_way() const { return issuing_ ? &jobs_[issued_] : nullptr; }
+  /// The last cycle for which this engine has had, or has scheduled, any work.
+  Cycles progress_until() const;
   /// Looks again, in the next cycle, if a command that was waiting can start.
   void poke(Cycles now);
   virtual void reset();
@@ -62,6 +66,8 @@ class EngineBlock : public Target {
   void step();
   void advance(Cycles now);
   bool can_start() const;
+  void add_probes();
+  void check(const Job& job);
   void set_activity(Activity activity, Cycles now);
 
   Semaphores& semaphores_;
@@ -73,6 +79,7 @@ class EngineBlock : public Target {
   std::deque<Job> jobs_;
   std::size_t issued_ = 0;
   bool issuing_ = false;
+  bool hung_ = false;
   Cycles resume_at_ = 0, retired_at_ = 0;
   Activity activity_ = Activity::none;
   const Job* at_work_ = nullptr;

@@ -7,7 +7,14 @@ namespace opal::sim {
 RegisterFile::RegisterFile(const sc_core::sc_module_name& name, Backplane& backplane, Dram& dram,
                            std::vector<CommandProcessor*> processors)
     : Target(name), backplane_(backplane), dram_(dram), processors_(std::move(processors)) {
-  on(backplane_.interrupt_changed, [this] { interrupt.write(backplane_.interrupting()); });
+  on(backplane_.interrupt_changed, [this] {
+    interrupt.write(backplane_.interrupting());
+    backplane_.sample();
+  });
+  backplane.probes.push_back(
+      {{}, "interrupt", 1, [this] { return backplane_.interrupting() ? 1U : 0U; }});
+  backplane.probes.push_back(
+      {{}, "fault_code", 8, [this] { return read(reg::kFaultCode).value_or(0); }});
 }
 
 void RegisterFile::b_transport(tlm::tlm_generic_payload& payload, sc_core::sc_time& /*delay*/) {
@@ -24,6 +31,7 @@ void RegisterFile::b_transport(tlm::tlm_generic_payload& payload, sc_core::sc_ti
     std::uint32_t value = 0;
     std::memcpy(&value, data, sizeof value);
     valid = write(offset, value);
+    backplane_.sample(/*by_host=*/true);
   }
   for (std::size_t at = 0; payload.is_read() && valid && at < bytes; at += 4) {
     const std::optional<std::uint32_t> value = read(offset + at);
@@ -60,6 +68,7 @@ std::optional<std::uint32_t> RegisterFile::read(std::uint64_t offset) {
     case reg::kFaultCode: return static_cast<std::uint32_t>(fault ? fault->code : FaultCode::none);
     case reg::kFaultCore: return fault ? fault->core : 0;
     case reg::kFaultCommand: return fault ? fault->command : 0;
+    case reg::kWatchdog: return backplane_.watchdog_cycles;
     default: return read_block(offset);
   }
 }
@@ -88,10 +97,12 @@ bool RegisterFile::write(std::uint64_t offset, std::uint32_t value) {
       if ((value & reg::kControlReset) != 0) {
         for (CommandProcessor* processor : processors_) processor->reset();
         backplane_.fault.reset();
+        if (backplane_.checker) backplane_.checker->end_launch();
         backplane_.set_interrupts(0, backplane_.enabled());
       }
       if ((value & reg::kControlSettle) != 0) dram_.settle();
       return true;
+    case reg::kWatchdog: backplane_.watchdog_cycles = value; return true;
     case reg::kInterruptPending:
       backplane_.set_interrupts(backplane_.pending() & ~value, backplane_.enabled());
       return true;

@@ -95,7 +95,9 @@ void CommandQueue::throw_fault() {
   std::array<char, reg::kFaultTextBytes> text{};
   device_.read_registers(reg::kFaultText, std::as_writable_bytes(std::span(text)));
   throw DeviceFault(static_cast<FaultCode>(device_.read_register(reg::kFaultCode)),
-                    std::string("opal: ") + text.data());
+                    std::string("opal: ") + text.data(),
+                    FaultSite{static_cast<int>(device_.read_register(reg::kFaultCore)),
+                              device_.read_register(reg::kFaultCommand)});
 }
 
 void CommandQueue::finish() {

@@ -22,7 +22,7 @@ void rethrow_translated() {
       translate_errors([&] { std::rethrow_exception(cause); });
     }
     if (fault.code() == FaultCode::bad_index) C10_THROW_ERROR(IndexError, fault.what());
-    raise_device_fault(fault.what());
+    raise_device_fault(fault);
   }
 }
 

@@ -3,6 +3,10 @@
 
 #include <functional>
 
+namespace opal {
+class DeviceFault;
+}
+
 namespace opal::opaque {
 
 /// Runs `wait` without the GIL.
@@ -12,6 +16,6 @@ void without_gil(const std::function<void()>& wait);
 void check_signals();
 
 /// Throws `_C.DeviceFault`.
-[[noreturn]] void raise_device_fault(const char* message);
+[[noreturn]] void raise_device_fault(const DeviceFault& fault);
 
 }  // namespace opal::opaque
