@@ -1,3 +1,10 @@
 opal_layer(opal_sim)
 target_link_libraries(opal_sim PUBLIC opal_spec PRIVATE opal_kernels SystemC Threads::Threads)
 target_compile_definitions(opal_sim PRIVATE SC_INCLUDE_DYNAMIC_PROCESSES)
+
+# The RTL is built on first use, against the SystemC that the simulator has.
+target_link_libraries(opal_sim PRIVATE ${CMAKE_DL_LIBS})
+file(GENERATE OUTPUT systemc.txt CONTENT "${SYSTEMC_LIBRARY}\n${SYSTEMC_INCLUDE_DIR}
+$<TARGET_PROPERTY:SystemC,INTERFACE_COMPILE_DEFINITIONS>\n")
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/rtl DESTINATION torch_opal)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/systemc.txt DESTINATION torch_opal/rtl)

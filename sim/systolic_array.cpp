@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "sim/formats.h"
+#include "sim/injector.h"
+#include "sim/stuck_cell.h"
+#include "sim/rtl_product.h"
 
 namespace opal::sim {
 namespace {
@@ -27,7 +30,9 @@ Footprint index_footprint(const Matmul& body) {
 
 SystolicArray::SystolicArray(const sc_core::sc_module_name& name, Backplane& backplane,
                              Semaphores& semaphores, int core)
-    : ComputeBlock(name, backplane, semaphores, core, Engine::array) {}
+    : ComputeBlock(name, backplane, semaphores, core, Engine::array) {
+  if (backplane.hardware.array.model == ArrayModel::rtl) rtl_.emplace(backplane.hardware.array);
+}
 
 ProductShape SystolicArray::decode(const Matmul& body) {
   const SparseOperand& sparse = body.sparse;
@@ -132,23 +137,30 @@ void SystolicArray::multiply(const Command& command) {
     (body.sparse.side == SparseSide::a ? a : b) = decoder_.decode(local, body);
   }
   list_loops(body);
-  arithmetic_of(command).matmul(
-      {a, b, local.data(body.c), format_of(body.a.type), batch_, m_, n_, k_, body.accumulate != 0});
+  const kernels::MatmulJob job{
+      a, b, local.data(body.c), format_of(body.a.type), batch_, m_, n_, k_, body.accumulate != 0};
+  Injector* injector = backplane_.injector;
+  if (const auto cell = injector != nullptr ? injector->on_product(body) : std::nullopt) {
+    multiply_with_stuck_cell(backplane_.hardware.array, *cell, body, job, arithmetic_of(command));
+  } else {
+    arithmetic_of(command).matmul(job);
+  }
 }
 
 ComputeBlock::Cost SystolicArray::execute(const Command& command) {
   const Matmul& body = command.matmul;
   const ProductShape shape = decode(body);
-  if (command.timing_only == 0) multiply(command);
+  if (!rtl_ && command.timing_only == 0) multiply(command);
   list_loops(body);
   const FoldSchedule schedule = schedule_folds(backplane_.hardware.array, body.a.type, shape);
+  const Cycles busy =
+      rtl_ ? multiply_on_rtl(*rtl_, backplane_.hardware.array, command, local) : schedule.cycles;
   backplane_.monitor.count(Counter::array_macs, shape.macs());
   if (const std::int64_t bytes = bytes_of(body.a.type); bytes < 4) {
     backplane_.monitor.count(bytes == 2 ? Counter::array_macs_16bit : Counter::array_macs_8bit,
                              shape.macs());
   }
-  return {schedule.cycles, stream_cycles(body, shape, schedule), Activity::array,
-          Counter::array_cycles};
+  return {busy, stream_cycles(body, shape, schedule), Activity::array, Counter::array_cycles};
 }
 
 }  // namespace opal::sim

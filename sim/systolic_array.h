@@ -1,13 +1,16 @@
 // A core's systolic arrays, as one engine that deals a command's folds out among them.
 //
 // One command covers many folds. Its time is that of spec/array_timing.h, unless the banks cannot
-// feed the arrays that fast. No cell is simulated on its own.
+// feed the arrays that fast. No cell is simulated on its own, unless the RTL takes the arrays'
+// place: then sums and time are the RTL's.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kernels/arithmetic.h"
 #include "sim/engine.h"
+#include "sim/rtl_model.h"
 #include "sim/sparse_decoder.h"
 #include "sim/spec/array_timing.h"
 
@@ -29,6 +32,7 @@ class SystolicArray : public ComputeBlock {
   /// The current command's loops.
   std::vector<kernels::MatmulLoop> batch_, m_, n_, k_;
   SparseDecoder decoder_;
+  std::optional<RtlModel> rtl_;
 };
 
 }  // namespace opal::sim

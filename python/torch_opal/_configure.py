@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from torch_opal import _C
+from torch_opal import _C, _rtl
 from torch_opal._files import StrPath
 from torch_opal._hardware import Hardware, as_hardware
 
@@ -62,6 +62,8 @@ def configure(
         raise ValueError(f"opal: values must be True or False, not {values!r}")
     earlier = _Settings(current_hardware(), _C.keeps_values(), _C.fallback_policy())
     settings = _Settings(earlier.hardware if hw is None else as_hardware(hw), values, fallback)
+    if hw is not None:
+        _rtl.provide(settings.hardware)
     settings.apply()
     return Configuration(settings, earlier)
 

@@ -27,7 +27,10 @@ class Hardware(Mapping[str, Any]):
     __slots__ = ("_values",)
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
-        self._values = _C.resolve_hardware(_toml.flatten(values or {}))
+        flat = _toml.flatten(values or {})
+        self._values = _C.resolve_hardware(
+            {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in flat.items()}
+        )
 
     @classmethod
     def load(cls, source: _files.StrPath) -> Hardware:

@@ -17,7 +17,10 @@ def load(path: Path) -> dict[str, Any]:
     table = _toml.read(path, kind="hardware", version=FORMAT_VERSION)
     with blaming(path):
         base = table.pop("base", "default")
-        return {**_C.preset(str(base).lower()), **_toml.flatten(table)}
+        values = {**_C.preset(str(base).lower()), **_toml.flatten(table)}
+    if (source := values["array.rtl_source"]) and isinstance(source, str):
+        values["array.rtl_source"] = str(path.absolute().parent / source)
+    return values
 
 
 def spell(value: object) -> str:
