@@ -230,6 +230,20 @@ opal_status opal_set_checking(opal_device* device, int on) {
   });
 }
 
+opal_status opal_inject(opal_device* device, int kind, uint64_t seed) {
+  using enum sim::FaultKind;
+  static constexpr std::array kKinds{dram_flip, scratchpad_flip, stuck_cell,
+                                     dma_error, lost_interrupt,  hung_engine};
+  static_assert(kKinds.size() == OPAL_INJECT_HUNG_ENGINE);
+  return guarded([&] {
+    if (kind < OPAL_INJECT_NONE || kind > std::ssize(kKinds)) {
+      throw Failure(OPAL_ERROR_ARGUMENT, std::to_string(kind) + " is no kind of fault");
+    }
+    simulation_of(device).end_injection();
+    if (kind != OPAL_INJECT_NONE) device->simulation.inject({kKinds[kind - 1], seed});
+  });
+}
+
 size_t opal_disassemble(const opal_command* command, char* text, size_t capacity) {
   std::string line;
   guarded([&] { line = disassemble(std::bit_cast<Command>(*given(command, "command"))); });

@@ -65,6 +65,19 @@ opal_status opal_wait_for_interrupt(opal_device* device, uint64_t timeout_cycles
 /// While this is on, races and reads of uninitialised memory are faults. For an idle device.
 opal_status opal_set_checking(opal_device* device, int on);
 
+enum opal_injection {
+  OPAL_INJECT_NONE,
+  OPAL_INJECT_DRAM_FLIP,
+  OPAL_INJECT_SCRATCHPAD_FLIP,
+  OPAL_INJECT_STUCK_CELL,
+  OPAL_INJECT_DMA_ERROR,
+  OPAL_INJECT_LOST_INTERRUPT,
+  OPAL_INJECT_HUNG_ENGINE,
+};
+/// Arms a fault of docs/faults.md, in place of any earlier one. `kind` is an opal_injection. It
+/// strikes the next command that it can, and the seed picks the bit or cell.
+opal_status opal_inject(opal_device* device, int kind, uint64_t seed);
+
 /// Writes a line of text for any command, and returns its full length, as snprintf does. For a null
 /// command it returns 0.
 size_t opal_disassemble(const opal_command* command, char* text, size_t capacity);
