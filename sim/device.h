@@ -19,6 +19,7 @@ class Device : public Block {
   tlm::tlm_target_socket<> memory{"memory"};
   sc_core::sc_out<bool> interrupt{"interrupt"};
 
+  Backplane& backplane() { return backplane_; }
   const Clock& clock() const { return backplane_.clock; }
   /// Appends to `spans` from now on; null stops that.
   void trace_into(std::vector<Span>* spans) { backplane_.trace = spans; }
