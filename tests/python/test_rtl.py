@@ -166,6 +166,18 @@ def test_cycles_are_those_of_the_rtl(tmp_path):
 
 
 @pytest.mark.slow
+def test_an_included_file_with_loops_that_must_be_unrolled(tmp_path):
+    history = """logic [7:0] history[200];
+        always_ff @(posedge clk) for (int i = 1; i < 200; i++) history[i] <= history[i-1];"""
+    included = edited(tmp_path, ("logic loaded;", f"{history} logic loaded;"))
+    top = included.with_name("top.sv")
+    top.write_text('`timescale 1ns/1ns\n`include "array.svh"\n')
+    included.rename(included.with_name("array.svh"))
+    a, b = int8(5, 20), int8(20, 6)
+    check(array(4, 4, rtl_source=top), a.int() @ b.int(), torch._int_mm, a, b)
+
+
+@pytest.mark.slow
 def test_wrong_ports_are_named(tmp_path):
     source = tmp_path / "renamed.sv"
     source.write_text(SOURCE.read_text().replace("a_last", "a_end"))
