@@ -44,25 +44,20 @@ def test_gathers_and_scatters_reach_only_their_rows():
 
 def test_a_kernel_cannot_live_on_what_the_last_operator_left():
     x = torch.ones(1024).to("opal").relu()
-    with pytest.raises(opal.DeviceFault, match="of the scratchpad"), opal.Builder("stale") as k:
-        k.store(x, k.scratchpad("never loaded", x.shape))
+    with pytest.raises(opal.DeviceFault, match="bytes 4000 to 4095"), opal.Builder("stale") as k:
+        tile = k.scratchpad("partly filled", x.shape)
+        k.fill(tile[:1000], 0)
+        k.store(x, tile)
 
 
-def test_a_race_between_cores_names_both_commands():
-    def fill_from_two_cores(first, second):
-        with opal.Builder("halves") as k:
-            tile = k.scratchpad("tile", 8)
-            for core, part in enumerate((first, second)):
-                k.use_core(core)
-                k.store(part, k.fill(tile, core))
-
-    with opal.configure(opal.Hardware({"cores": 2})):
-        out = torch.empty(16, device="opal")
-        fill_from_two_cores(out[::2], out[1::2])
-        with pytest.raises(opal.DeviceFault, match="bytes 28 to 31 of a DRAM region") as caught:
-            fill_from_two_cores(out[:8], out[7:15])
-    assert caught.value.code == "race"
-    assert all(f"command 1 of core {core}: store" in str(caught.value) for core in (0, 1))
+def test_the_builder_orders_cores_whose_stores_overlap():
+    with opal.configure(opal.Hardware({"cores": 2})), opal.Builder("overlap") as k:
+        out = torch.empty(15, device="opal")
+        tile = k.scratchpad("tile", 8)
+        for core, part in enumerate((out[:8], out[7:])):
+            k.use_core(core)
+            k.store(part, k.fill(tile, core))
+    assert out.tolist() == [0] * 7 + [1] * 8
 
 
 def test_padding_counts_as_written():

@@ -75,6 +75,24 @@ TEST_F(Checking, UninitialisedReadsAreFoundInEachMemory) {
   EXPECT_THAT(bench.fault_text(), HasSubstr("of a DRAM region"));
 }
 
+TEST(CheckingCores, StoresRaceOnlyWhereTheyOverlap) {
+  Hardware hardware;
+  hardware.cores = 2;
+  Bench bench(hardware);
+  bench.device.set_checking(true);
+  const DeviceAddress in = bench.put(Floats(8));
+  const DeviceAddress out = bench.memory.create(64);
+  const auto copy_to = [&](DeviceAddress to) {
+    return Stream{load(spad(0), in, 8), after(Engine::load, 1, store(to, spad(0), 8))};
+  };
+  bench.run_cores({copy_to(out), copy_to(out + 32)});
+  EXPECT_EQ(bench.fault_text(), "");
+  bench.run_cores({copy_to(out), copy_to(out + 28)});
+  EXPECT_THAT(bench.fault_text(), AllOf(HasSubstr("bytes 28 to 31 of a DRAM region"),
+                                        HasSubstr("command 1 of core 0: store"),
+                                        HasSubstr("command 1 of core 1: store")));
+}
+
 TEST(BytePattern, AgreesWithListingEveryByte) {
   std::mt19937 random(0);  // NOLINT(cert-msc51-cpp): the test is repeatable.
   const auto below = [&](int limit) { return static_cast<std::int64_t>(random() % limit); };
