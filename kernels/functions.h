@@ -120,6 +120,7 @@ inline float uniform(Bits counter, Bits key) {
 }
 
 // clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses): `overloads` holds declarations.
 #define OPAL_FUNCTION(Type, name, arity, overloads)  \
   struct Type {                                      \
     static constexpr std::string_view kName = name;  \
@@ -128,6 +129,7 @@ inline float uniform(Bits counter, Bits key) {
     template <Dynamic T, std::same_as<T>... Rest>    \
     T operator()(const T& a, const Rest&... rest) const { return T::apply(name, {a, rest...}); } \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 #define OPAL_ARGUMENTS_1(T) const T& a
 #define OPAL_ARGUMENTS_2(T) const T& a, const T& b
 #define OPAL_ARGUMENTS_3(T) const T& a, const T& b, const T& c
