@@ -17,7 +17,7 @@ namespace opal {
 enum class Dataflow : std::uint8_t { ws, os, is };
 enum class ArrayModel : std::uint8_t { tlm, rtl };
 enum class DramModel : std::uint8_t { banked, ideal };
-enum class TilingPolicy : std::uint8_t { fastest, fewest_folds };
+enum class TilingPolicy : std::uint8_t { fastest, fewest_folds, gemmini };
 enum class DepthwiseEngine : std::uint8_t { vector, array };
 
 struct Hardware {
@@ -61,6 +61,11 @@ struct Hardware {
     Cycles latency_cycles;
     std::int64_t bytes_per_cycle;
   } host;
+
+  struct Cache {
+    std::int64_t kib, ways, bytes_per_cycle, outstanding;
+    Cycles latency_cycles, miss_cycles;
+  } cache;
 
   struct Dram {
     DramModel model;

@@ -198,6 +198,17 @@ std::vector<Parameter> declare_all() {
             "To start a copy to or from the host"),
     declare(KEY(host.bytes_per_cycle), "bytes/cycle", 16, kWidth, "Bandwidth of the host link"),
 
+    declare(KEY(cache.kib), "KiB", 0, Range{0, 1 << 18},
+            "A write-back cache in front of the DRAM, with a burst to a line; 0 for none"),
+    declare(KEY(cache.ways), "lines", 8, Range{1, 64}, "Lines in a set"),
+    declare(KEY(cache.bytes_per_cycle), "bytes/cycle", 64, kWidth,
+            "Width of the cache's bus, for reads and for writes"),
+    declare(KEY(cache.outstanding), "bursts", 16, Range{1, 65536},
+            "The most misses that the cache keeps in flight"),
+    declare(KEY(cache.latency_cycles), "cycles", 20, kDelay, "From a request to its data, on a hit"),
+    declare(KEY(cache.miss_cycles), "cycles", 0, kDelay,
+            "What the trip to the DRAM's controller and back adds to a miss"),
+
     declare(KEY(dram.model), "", "banked", Choice<DramModel>{{"banked", "ideal"}},
             "An ideal DRAM has no latency, banks or limit on bandwidth"),
     declare(KEY(dram.mib), "MiB", 32768, Range{1, 1 << 20}, "Capacity of all channels together"),
