@@ -88,6 +88,8 @@ struct Hardware {
   struct Driver {
     TilingPolicy tiling;
     DepthwiseEngine depthwise;
+    bool fuse_reductions;
+    std::int64_t channel_tile;
   } driver;
 
   /// Picojoules per counted event. They have no effect on timing.

@@ -265,6 +265,10 @@ std::vector<Parameter> declare_all() {
             "Tiles are chosen for the least estimated time, or the fewest array cycles"),
     declare(KEY(driver.depthwise), "", "vector", Choice<DepthwiseEngine>{{"vector", "array"}},
             "The engine for depthwise convolutions"),
+    declare(KEY(driver.fuse_reductions), "", true, Flag{},
+            "Softmax, layer norm and attention are one launch each, not one for each reduction"),
+    declare(KEY(driver.channel_tile), "channels", 1, Range{1, 4096},
+            "A convolution pads feature maps to a multiple of this, by a copy in DRAM"),
 
     // The defaults are for 45 nm, from M. Horowitz, "Computing's energy problem (and what we can do
     // about it)", ISSCC 2014.
