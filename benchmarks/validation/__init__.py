@@ -1,0 +1,1 @@
+"""Opal against the figures in reference/. Each reference is a module with a `compare()`."""
