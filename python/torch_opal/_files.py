@@ -10,8 +10,11 @@ from typing import TypeAlias
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
-def read_text(path: Path, *, limit_mib: int) -> str:
-    """The text of a UTF-8 file, or of a UTF-16 one that has its byte-order mark."""
+def read_text(path: Path, *, limit_mib: int, otherwise: str | None = None) -> str:
+    """The text of a UTF-8 file, or of a UTF-16 one that has its byte-order mark.
+
+    Any other file is refused, or read in the encoding `otherwise`.
+    """
     limit = limit_mib << 20
     with path.open("rb") as file:
         data = file.read(limit + 1)
@@ -21,6 +24,8 @@ def read_text(path: Path, *, limit_mib: int) -> str:
     try:
         return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
+        if otherwise and not is_utf16:
+            return data.decode(otherwise, errors="replace")
         raise ValueError(f"opal: {path}: not UTF-8 text (at byte {error.start})") from None
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch_opal import _C, _files, _hardware_file, _toml
 from torch_opal._errors import blaming
+from torch_opal._scalesim import config as scalesim_config
 
 
 class _UnknownKeyError(ValueError, KeyError):
@@ -34,13 +35,14 @@ class Hardware(Mapping[str, Any]):
 
     @classmethod
     def load(cls, source: _files.StrPath) -> Hardware:
-        """The preset of that name, or else the TOML file at that path."""
+        """The preset of that name, or else the TOML file or SCALE-Sim `.cfg` at that path."""
         if isinstance(source, str) and source.lower() in _C.preset_names():
             return cls(_C.preset(source.lower()))
         path = Path(source)
         if not path.is_file() and isinstance(source, str) and _is_bare_name(source):
             return cls(_C.preset(source))  # Raises, and names the nearest preset.
-        values = _hardware_file.load(path)
+        is_scalesim = path.suffix.lower() in (".cfg", ".ini")
+        values = scalesim_config.load(path) if is_scalesim else _hardware_file.load(path)
         with blaming(path):
             return cls(values)
 

@@ -12,7 +12,7 @@ from torch_opal import _C
 from torch_opal._layouts.tensors import covers_allocation, has_allocation, is_laid_out
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int8)
-_LARGEST_GROUP = 16
+LARGEST_GROUP = 16
 
 
 class Sparsity(NamedTuple):
@@ -103,9 +103,9 @@ def _parse(pattern: str, shape: torch.Size, dim: int | None) -> Sparsity:
     if not isinstance(pattern, str):
         raise TypeError(f'opal: a sparsity pattern is a string such as "2:4", not {pattern!r:.40}')
     match = re.fullmatch(r"\s*(\d{1,2})\s*:\s*(\d{1,2})\s*", pattern)
-    if not (match and 1 <= int(match[1]) < int(match[2]) <= _LARGEST_GROUP):
+    if not (match and 1 <= int(match[1]) < int(match[2]) <= LARGEST_GROUP):
         raise ValueError(
-            f'opal: a sparsity pattern is "N:M" with 1 <= N < M <= {_LARGEST_GROUP}, such as '
+            f'opal: a sparsity pattern is "N:M" with 1 <= N < M <= {LARGEST_GROUP}, such as '
             f'"2:4", not {pattern[:40]!r}'
         )
     kept, group, rank = int(match[1]), int(match[2]), len(shape)

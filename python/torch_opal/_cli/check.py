@@ -18,7 +18,9 @@ class Check:
             twin = load(name, options)
         self._options = options
         self._state = copy.deepcopy(twin.model.state_dict()) if options.train else {}
-        self._expected = repeatable_results(twin) if options.train else twin.forward()
+        self._expected = (
+            repeatable_results(twin) if options.train else twin.forward(**twin.check_kwargs)
+        )
 
     def judge(self, workload: Workload, outputs: Any) -> Verdict:
         """A training step is taken again from its start, this time without dropout."""
@@ -26,4 +28,6 @@ class Check:
             workload.model.load_state_dict(self._state)
             workload.model.zero_grad()
             outputs = repeatable_results(workload)
+        elif workload.check_kwargs:
+            outputs = workload.forward(**workload.check_kwargs)
         return compare(outputs, self._expected, self._options.torch_dtype)

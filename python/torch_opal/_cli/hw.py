@@ -11,7 +11,8 @@ from torch_opal._cli.options import Settings, resolve_hardware
 
 def hw(
     name: Annotated[
-        str, typer.Argument(metavar="[NAME|FILE]", help="A preset, or a TOML file.")
+        str,
+        typer.Argument(metavar="[NAME|FILE]", help="A preset, a TOML file or a SCALE-Sim .cfg."),
     ] = "default",
     settings: Settings = None,
 ) -> None:

@@ -12,7 +12,8 @@ WorkloadName = Annotated[
     str, typer.Argument(metavar="WORKLOAD", help=f"One of {_workloads.FORMS}.")
 ]
 HardwareName = Annotated[
-    str, typer.Option("--hw", metavar="NAME|FILE", help="A preset, or a TOML file.")
+    str,
+    typer.Option("--hw", metavar="NAME|FILE", help="A preset, a TOML file or a SCALE-Sim .cfg."),
 ]
 Settings = Annotated[
     list[str] | None,

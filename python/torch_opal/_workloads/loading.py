@@ -5,7 +5,14 @@ from pathlib import Path
 
 import torch
 
-from torch_opal._workloads import exported, hf_models, script, timm_models, torchvision_models
+from torch_opal._workloads import (
+    exported,
+    hf_models,
+    script,
+    timm_models,
+    topology,
+    torchvision_models,
+)
 from torch_opal._workloads.options import Options
 from torch_opal._workloads.workload import SEED, Workload
 
@@ -14,7 +21,10 @@ _LIBRARIES: dict[str, Callable[[str, Options], Workload]] = {
     "torchvision": torchvision_models.load,
     "hf": hf_models.load,
 }
-_FILES: dict[str, Callable[[Path, Options], Workload]] = {".pt2": exported.load}
+_FILES: dict[str, Callable[[Path, Options], Workload]] = {
+    ".pt2": exported.load,
+    ".csv": topology.load,
+}
 
 FORMS = ", ".join(
     [*(f"{name}:NAME" for name in _LIBRARIES), "FILE.py:FUNCTION", *(f"FILE{s}" for s in _FILES)]
@@ -33,6 +43,10 @@ def load(name: str, options: Options | None = None) -> Workload:
 
 
 def _load(name: str, options: Options) -> Workload:
+    if options.dtype == "int8" and Path(name).suffix.lower() != ".csv":
+        raise ValueError(
+            "opal: --dtype int8 applies only to a topology, since no model is quantised"
+        )
     library, _, model = name.partition(":")
     if library in _LIBRARIES:
         return _LIBRARIES[library](model, options)

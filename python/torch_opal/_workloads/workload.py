@@ -16,12 +16,16 @@ SEED = 0
 
 @dataclass(frozen=True)
 class Workload:
-    """`weights` tells the user where the model's weights came from."""
+    """`weights` tells the user where the model's weights came from.
+
+    A model that drops its outputs returns them when it is given `check_kwargs` too.
+    """
 
     model: nn.Module
     weights: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
+    check_kwargs: dict[str, Any] = field(default_factory=dict)
 
     def to(self, device: str) -> Workload:
         """As with `Module.to`, the model is moved in place, and the inputs are copied."""
@@ -39,9 +43,9 @@ class Workload:
         )
         return replace(self, model=self.model.to(dtype), args=args, kwargs=kwargs)
 
-    def forward(self) -> Any:
+    def forward(self, **extra: Any) -> Any:
         with torch.no_grad():
-            return self.model(*self.args, **self.kwargs)
+            return self.model(*self.args, **self.kwargs, **extra)
 
 
 def require_known(what: str, name: str, known: Iterable[str]) -> None:

@@ -1,0 +1,1 @@
+"""Readers for SCALE-Sim's files. docs/scalesim.md says what they accept."""
