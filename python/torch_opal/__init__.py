@@ -6,7 +6,7 @@ Importing this package registers the device "opal" and the module `torch.opal`.
 from torch_opal import _compatibility  # noqa: F401
 
 # isort: split
-from torch_opal import _dlpack, _module_apply, _skipped_values, _sparse
+from torch_opal import _dlpack, _module_apply, _printing, _sparse
 from torch_opal._C import DeviceFault, is_opaque
 from torch_opal._checking import checking, waveform
 from torch_opal._cmake import cmake_prefix_path
@@ -19,8 +19,8 @@ from torch_opal._faults import inject_fault
 from torch_opal._hardware import Hardware
 from torch_opal._kernels.builder import Builder
 from torch_opal._kernels.registration import kernel
+from torch_opal._layouts import clones as _clones
 from torch_opal._layouts import gradients as _gradients
-from torch_opal._layouts import patches as _layout_patches
 from torch_opal._layouts.layout import PLAIN, Layout
 from torch_opal._layouts.plan import Plan
 from torch_opal._layouts.plan_apply import apply_layouts
@@ -32,7 +32,6 @@ from torch_opal._profile import profile
 from torch_opal._record import record
 from torch_opal._report import Report
 from torch_opal._scalar_graph import ScalarGraph
-from torch_opal._scalars import printing as _scalar_printing
 from torch_opal._scalars.arrays import from_scalars, scalar_type_of, scalars
 from torch_opal._scalars.selection import scalar_type
 from torch_opal._sparse import sparsify, sparsity_of
@@ -81,8 +80,7 @@ __all__ = [
 _register_device()
 _module_apply.install()
 _dlpack.install()
-_skipped_values.install()
+_printing.install()
 _gradients.install()
-_layout_patches.install()
-_scalar_printing.install()
+_clones.install()
 _sparse.install()

@@ -1,13 +1,11 @@
-"""Tensors without values, in timing-only runs: how they come from meta, and how they print."""
+"""Lets a timing-only run take tensors from the meta device."""
 
-import functools
 import warnings
-from typing import Any
 
 import torch
 
 from torch_opal import _C
-from torch_opal._shared_storage import Convert, is_dense, on_device
+from torch_opal._shared_storage import Convert, on_device
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -44,19 +42,3 @@ def _stand_in(meta: torch.Tensor, dtype: torch.dtype, order: torch.memory_format
             stacklevel=2,
         )
     return tensor.zero_()
-
-
-def install() -> None:
-    printing: Any = torch._tensor_str
-    original = printing._tensor_str
-
-    @functools.wraps(original)
-    def _tensor_str(self: torch.Tensor, indent: int) -> Any:
-        if on_device(self) and is_dense(self) and self.numel() > 0:
-            if _C.is_skipped(self):
-                return f"<values skipped by a timing-only run>, size={tuple(self.shape)}"
-            # On the device, the formatter's own arithmetic would fall back or be skipped.
-            self = self.cpu()
-        return original(self, indent)
-
-    printing._tensor_str = _tensor_str

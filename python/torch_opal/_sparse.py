@@ -89,11 +89,6 @@ def restore_sparsity(copy: torch.Tensor, sparsity: Sparsity | None) -> None:
             _C.compress(copy, *sparsity)
 
 
-def install() -> None:
-    _keep_in_parameter_copies()
-    _expand_once_to_print()
-
-
 def _stored(t: torch.Tensor) -> list[int] | None:
     with torch._C.DisableTorchFunction():
         return _C.sparsity_of(t) if has_allocation(t) else None
@@ -149,7 +144,7 @@ def _require_pattern(t: torch.Tensor, sparsity: Sparsity) -> None:
     )
 
 
-def _keep_in_parameter_copies() -> None:
+def install() -> None:
     """A Parameter copies itself with `clone`, whose result is dense like that of any operator."""
     original: Any = torch.nn.Parameter.__deepcopy__
 
@@ -160,15 +155,3 @@ def _keep_in_parameter_copies() -> None:
         return result
 
     torch.nn.Parameter.__deepcopy__ = deepcopy  # type: ignore[method-assign, assignment]
-
-
-def _expand_once_to_print() -> None:
-    """PyTorch prints from dozens of slices, each of which would expand the whole allocation."""
-    printing: Any = torch._tensor_str
-    original = printing._tensor_str
-
-    @functools.wraps(original)
-    def _tensor_str(self: torch.Tensor, indent: int) -> Any:
-        return original(self if _stored(self) is None else self.clone(), indent)
-
-    printing._tensor_str = _tensor_str

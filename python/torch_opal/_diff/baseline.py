@@ -13,6 +13,7 @@ from torch_opal._diff.snapshot import Op, Snapshot
 from torch_opal._errors import blaming
 from torch_opal._hardware import Hardware
 from torch_opal._report.json_format import LIMIT_MIB
+from torch_opal._typed_json import parse_as
 
 FORMAT = "opal-cycles"
 FORMAT_VERSION = 1
@@ -54,15 +55,8 @@ def is_baseline(text: str) -> bool:
 
 
 def parse(text: str) -> Snapshot:
-    import pydantic  # Slow to import, and only needed here.
-
     _require_known_format(text)
-    try:
-        stored = pydantic.TypeAdapter(_Stored).validate_json(text, strict=True)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise ValueError(f"opal: the baseline is damaged: {place}: {first['msg']}") from None
+    stored = parse_as(_Stored, text, complaint="the baseline is damaged")
     # Keys come and go between versions, which must not fail a test whose cycles are the same.
     hardware = {key: stored.hardware.get(key, default) for key, default in Hardware().items()}
     snapshot = Snapshot(stored.versions, hardware, stored.ops)

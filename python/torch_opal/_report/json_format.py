@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch_opal._report.costs import STALL_CAUSES
 from torch_opal._report.record import OpRecord
+from torch_opal._typed_json import parse_as
 
 if TYPE_CHECKING:
     from torch_opal._report.report import Report
@@ -67,15 +68,8 @@ def schema() -> dict[str, Any]:
 
 
 def parse(text: str) -> StoredReport:
-    import pydantic  # Slow to import, and only needed here.
-
     _require_known_version(text)
-    try:
-        stored = pydantic.TypeAdapter(StoredReport).validate_json(text, strict=True)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise ValueError(f"opal: not an Opal report, or damaged: {place}: {first['msg']}") from None
+    stored = parse_as(StoredReport, text, complaint="not an Opal report, or damaged")
     for index, op in enumerate(stored.ops):
         for name, value in (
             *((name, getattr(op, name)) for name in _FIGURES),
