@@ -32,7 +32,11 @@ def admitting_meta(convert: Convert) -> Convert:
 
 
 def _stand_in(meta: torch.Tensor, dtype: torch.dtype, order: torch.memory_format) -> torch.Tensor:
-    tensor = torch.empty_like(meta, dtype=dtype, device="opal", memory_format=order)
+    if order == torch.preserve_format and torch.ops.aten.is_non_overlapping_and_dense(meta):
+        # The same as below, whose meta kernel takes seconds to import.
+        tensor = torch.empty_strided(meta.shape, meta.stride(), dtype=dtype, device="opal")
+    else:
+        tensor = torch.empty_like(meta, dtype=dtype, device="opal", memory_format=order)
     if dtype.is_floating_point:
         return tensor
     if meta.numel() > 1:  # A single integer is a counter, such as batch norm's.

@@ -30,9 +30,11 @@ def int8_conv2d(
                 f"opal: int8_conv2d needs {name} as {dtype} on the opal device, "
                 f"but it is {tensor.dtype} on {tensor.device}"
             )
-    # PyTorch checks the shapes, in its own words.
-    shapes = (None if t is None else torch.empty(t.shape, device="meta") for t in (x, weight, bias))
-    torch.conv2d(*shapes, stride, padding, dilation, groups)  # type: ignore[call-overload]
+    # PyTorch checks the shapes, in its own words, on an empty batch. Its meta kernel would
+    # take seconds to import.
+    shapes = (0, *x.shape[x.dim() != 3 :]), weight.shape, None if bias is None else bias.shape
+    blanks = (None if s is None else torch.empty(s, dtype=x.dtype, device="cpu") for s in shapes)
+    torch.conv2d(*blanks, stride, padding, dilation, groups)  # type: ignore[call-overload]
     if x.dim() == 3:
         return int8_conv2d(x[None], weight, bias, stride, padding, dilation, groups, scale)[0]
 
