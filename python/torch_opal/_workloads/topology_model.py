@@ -30,7 +30,7 @@ class Topology(nn.Module):
         self._dtype = dtype
         self.layers = nn.ModuleList(_Layer(row, dtype, values) for row in rows)
         largest = max(math.prod(row.input_shape) for row in rows)
-        self.input = nn.Buffer(_operand((largest,), dtype, values, _INPUT_PERIOD))
+        self.input: Tensor = nn.Buffer(_operand((largest,), dtype, values, _INPUT_PERIOD))
 
     def forward(self, *, keep_outputs: bool = False) -> dict[str, Tensor]:
         outputs = {}
