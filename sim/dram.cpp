@@ -8,10 +8,13 @@ Dram::Dram(const sc_core::sc_module_name& name, Backplane& backplane, DeviceMemo
     : Target(name),
       backplane_(backplane),
       memory_(memory),
-      timing_(make_dram_timing(backplane.hardware)) {}
+      timing_(make_dram_timing(backplane.hardware)) {
+  if (backplane.hardware.cache.kib > 0) cache_.emplace(backplane.hardware, *timing_);
+}
 
 void Dram::settle() {
   timing_->reset();
+  if (cache_) cache_->reset();
   memory_.unmap_all();
   settled_at_ = backplane_.clock.now();
 }
@@ -32,15 +35,18 @@ void Dram::b_transport(tlm::tlm_generic_payload& payload, sc_core::sc_time& dela
   }
 
   const Cycles now = backplane_.clock.now() - settled_at_;
-  const DramResponse response =
-      timing_->access({batch->port, batch->outstanding, payload.is_write(), batch->runs}, now);
+  const DramRequest request{batch->port, batch->outstanding, payload.is_write(), batch->runs};
+  const auto [response, read, written] =
+      cache_ ? cache_->access(request, now)
+             : Cache::Response{timing_->access(request, now), request.write ? 0 : bursts,
+                               request.write ? bursts : 0};
   batch->accepted = settled_at_ + std::max(response.accepted, now);
   delay += backplane_.clock.time(std::max(response.completed, now) - now);
   payload.set_response_status(tlm::TLM_OK_RESPONSE);
 
   Monitor& monitor = backplane_.monitor;
-  monitor.count(payload.is_write() ? Counter::dram_write_bytes : Counter::dram_read_bytes,
-                bursts * dram.burst_bytes);
+  monitor.count(Counter::dram_read_bytes, read * dram.burst_bytes);
+  monitor.count(Counter::dram_write_bytes, written * dram.burst_bytes);
   monitor.count(Counter::dram_row_hits, response.row_hits);
   monitor.count(Counter::dram_activates, response.activates);
 }

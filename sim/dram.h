@@ -1,14 +1,16 @@
-// The DRAM as a TLM-2.0 target, behind the page table.
+// The DRAM as a TLM-2.0 target, behind the page table and the cache, if there is one.
 //
 // Data moves through the direct memory interface, a region at a time. Blocking transport times a
 // batch of bursts, and annotates the delay to its completion; dram_timing.h has the model.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "sim/backplane.h"
 #include "sim/block.h"
+#include "sim/cache.h"
 #include "sim/device_memory.h"
 #include "sim/dram_timing.h"
 #include "sim/footprint.h"
@@ -27,7 +29,7 @@ class Dram : public Target {
  public:
   Dram(const sc_core::sc_module_name& name, Backplane& backplane, DeviceMemory& memory);
 
-  /// Closes the rows, restarts refresh and empties the page table.
+  /// Closes the rows, restarts refresh, and empties the cache and the page table.
   void settle();
 
  private:
@@ -37,6 +39,7 @@ class Dram : public Target {
   Backplane& backplane_;
   DeviceMemory& memory_;
   std::unique_ptr<DramTiming> timing_;
+  std::optional<Cache> cache_;
   Cycles settled_at_ = 0;
 };
 

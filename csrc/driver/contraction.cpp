@@ -38,19 +38,21 @@ LoopMask edge_loops(const Contraction& contraction, Dataflow dataflow) {
 class FactorStream {
  public:
   FactorStream(Builder& builder, SparseSide side, const Contraction& contraction,
-               const TileFormat& format, const Dims& tile,
+               const TileFormat& format, const Tiling& tiling,
                const std::optional<SparseFactor>& sparse)
       : access_(side == SparseSide::a ? contraction.a : contraction.b),
         sparse_(sparse && sparse->side == side ? &*sparse : nullptr),
+        reuse_(tiling.reuse),
         values_(builder, side == SparseSide::a ? "a" : "b", format,
-                sparse_ != nullptr ? sparse_->in_values(tile) : tile,
-                format.buffers(tile, contraction.extents)) {
+                sparse_ != nullptr ? sparse_->in_values(tiling.tile) : tiling.tile,
+                reuse_ ? format.buffers(tiling.tile, contraction.extents) : 2) {
     if (sparse_ == nullptr) return;
-    words_.emplace(builder, "indices", sparse_->index_format, sparse_->in_words(tile),
-                   format.buffers(tile, contraction.extents));
+    words_.emplace(builder, "indices", sparse_->index_format, sparse_->in_words(tiling.tile),
+                   format.buffers(tiling.tile, contraction.extents));
   }
 
   const Tile& fetch(const Box& box) {
+    if (!reuse_) values_.forget();
     if (sparse_ == nullptr) return values_.fetch(access_, box);
     indices_ = {sparse_->side, sparse_->loop, sparse_->pattern,
                 words_->fetch(sparse_->indices, sparse_->in_words(box))};
@@ -63,6 +65,7 @@ class FactorStream {
  private:
   const Access& access_;
   const SparseFactor* sparse_;
+  bool reuse_;
   TileStream values_;
   std::optional<TileStream> words_;
   SparseTile indices_{};
@@ -119,8 +122,8 @@ void contract(Driver& driver, Contraction contraction, Access output,
 
   {
     Builder builder(driver);
-    FactorStream a(builder, SparseSide::a, contraction, a_format, tile, sparse);
-    FactorStream b(builder, SparseSide::b, contraction, b_format, tile, sparse);
+    FactorStream a(builder, SparseSide::a, contraction, a_format, tiling, sparse);
+    FactorStream b(builder, SparseSide::b, contraction, b_format, tiling, sparse);
     TileStream c(builder, "sums", c_format, tile, c_format.buffers(tile, extents));
     const bool computed = epilogue.begin(
         builder, tile, has_values(contraction.a.view) && has_values(contraction.b.view));

@@ -95,6 +95,10 @@ TileStream::Slot& TileStream::current() {
   return slots_[static_cast<std::size_t>(builder_.core()) * buffers_];
 }
 
+void TileStream::forget() {
+  for (Slot& slot : std::span(&current(), buffers_)) slot.used = false;
+}
+
 TileStream::Claim TileStream::claim(const Box& box) {
   const auto holds_box = [&](const Slot& slot) {
     for (int loop = 0; slot.used && loop < std::ssize(box.start); ++loop) {

@@ -57,6 +57,8 @@ class TileStream {
   };
   /// The buffer for `box` on the builder's current core.
   Claim claim(const Box& box);
+  /// Makes the current core's next claim fresh, whatever its buffers hold.
+  void forget();
   /// Claims, and loads the tile unless it is there, with its padding.
   const Tile& fetch(const Access& access, const Box& box);
 

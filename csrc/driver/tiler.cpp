@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "csrc/driver/descriptors.h"
+#include "csrc/driver/gemmini_tiler.h"
 #include "sim/spec/array_timing.h"
 #include "sim/spec/dram_mapping.h"
 
@@ -355,6 +356,10 @@ class Search {
 }  // namespace
 
 Tiling choose_tiling(Driver& driver, const TilingProblem& problem) {
+  if (driver.hardware().driver.tiling == TilingPolicy::gemmini) {
+    if (auto tiling = gemmini_tiling(driver.hardware(), driver.tile_bytes(), problem))
+      return *tiling;
+  }
   Search search(driver, problem);
   std::map<Dims, Dims>& remembered = driver.tilings();
   Dims key = search.key();

@@ -24,6 +24,9 @@ struct TilingProblem {
 struct Tiling {
   Dims tile;
   bool n_outside;
+  /// Whether a tile that is still in its buffer is used again. If not, each step loads both
+  /// factors.
+  bool reuse = true;
 };
 
 /// Throws std::length_error if not even the smallest tile fits.

@@ -74,6 +74,10 @@ void validate(const Hardware& hardware) {
   const Hardware::Dram& dram = hardware.dram;
   require_at_least("dram.page_bytes", dram.page_bytes, "dram.burst_bytes", dram.burst_bytes);
   require_at_least("dram.row_bytes", dram.row_bytes, "dram.burst_bytes", dram.burst_bytes);
+  if (const Hardware::Cache& cache = hardware.cache; cache.kib != 0) {
+    require_at_least("cache.kib", cache.kib, "the KiB in cache.ways bursts",
+                     ceil_div(cache.ways * dram.burst_bytes, 1024));
+  }
   if (const auto& t = dram.timing; t.refi != 0) {
     require_at_least("dram.timing.refi", t.refi, "twice the sum of rp, rfc, rcd and burst",
                      2 * (t.rp + t.rfc + t.rcd + t.burst));
