@@ -60,12 +60,21 @@ void unfused_attention(Driver& driver, const Loops& loops) {
 
 void attention(Driver& driver, const Attention& attention) {
   const Loops loops(attention);
-  if (!fused_attention(driver, loops)) {
+  if (!driver.hardware().driver.fuse_reductions || !fused_attention(driver, loops)) {
     unfused_attention(driver, loops);
     return;
   }
   driver.count_macs(product(loops.score_sizes()) *
                     (loops.extents[Loops::kWidth] + loops.extents[Loops::kValueWidth]));
+}
+
+void attention_weights(Driver& driver, const View& out, const View& scores, int dim, bool safe) {
+  Nest nest(driver, out.sizes, bit(dim));
+  const Expr x = nest.read(scores);
+  const Expr exponential = exp(x - (safe ? Loops::shift(largest(x)) : largest(x)));
+  const Expr total = sum(exponential);
+  nest.write(out, exponential * (safe ? where(equal(total, 0), 0, 1 / total) : 1 / total));
+  nest.run();
 }
 
 void attention_backward(Driver& driver, const Attention& attention, const View& out_gradient,

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "csrc/driver/padded_channels.h"
+
 namespace opal::driver {
 namespace {
 
@@ -60,8 +62,13 @@ ConvolutionLoops sliding(Driver& driver, const View& out, const View& input, con
 
 void convolution(Driver& driver, const View& out, const View& input, const View& weight,
                  const Window& window, std::int64_t groups, const Epilogue& epilogue) {
-  sliding(driver, out, input, weight, window, groups)
-      .run(driver, out, epilogue, [&](const View& view) { return view.expand(out.sizes); });
+  PaddedChannels source(driver, input);
+  PaddedChannels result(driver, out);
+  source.copy_in();
+  sliding(driver, result.view(), source.view(), weight, window, groups)
+      .run(driver, result.view(), epilogue,
+           [&](const View& view) { return view.expand(out.sizes); });
+  result.copy_out();
 }
 
 void transposed_convolution(Driver& driver, const View& out, const View& input, const View& weight,

@@ -9,6 +9,7 @@ from torch.fx import GraphModule
 
 from torch_opal import _C
 from torch_opal._compile import fusion, patterns, tracing
+from torch_opal._compile.attention import fuse_attention_weights
 from torch_opal._compile.clones import remove_needless_clones
 from torch_opal._compile.placement import place
 from torch_opal._compile.program import Program
@@ -46,8 +47,9 @@ def _compile(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[[list[A
     def program_for(args: list[Any]) -> Program:
         hardware = _C.current_hardware()
         sizes = int(hardware["scratchpad.kib"]) << 10, int(hardware["array.rows"])
-        key = (signature(args) if symbolic else (), sizes, patterns.registered())
-        program = programs.pop(key, None) or _plan(gm, args, *sizes)
+        fuses = bool(hardware["driver.fuse_reductions"])
+        key = (signature(args) if symbolic else (), sizes, fuses, patterns.registered())
+        program = programs.pop(key, None) or _plan(gm, args, *sizes, fuses)
         programs[key] = program
         for oldest in list(programs)[:-_KEPT_PROGRAMS]:
             programs.pop(oldest, None)
@@ -63,12 +65,18 @@ def _compile(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[[list[A
 
 
 def _plan(
-    traced: GraphModule, args: Sequence[Any], scratchpad_bytes: int, array_rows: int
+    traced: GraphModule,
+    args: Sequence[Any],
+    scratchpad_bytes: int,
+    array_rows: int,
+    fuses_reductions: bool,
 ) -> Program:
     gm = specialise(traced, args)
     if gm is None:
         return Program(traced, {})
     patterns.replace_patterns(gm)
     remove_needless_clones(gm.graph)
+    if not fuses_reductions:
+        fuse_attention_weights(gm.graph)
     fusion.fuse(gm)
     return Program(gm, place(gm.graph, scratchpad_bytes, array_rows))
