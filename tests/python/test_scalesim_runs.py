@@ -90,8 +90,12 @@ def test_a_pattern_that_does_not_fit_runs_dense_with_a_notice(tmp_path):
 def test_compiling_keeps_every_row(tmp_path):
     rows = [f"row{m},{m},4,4" for m in range(1, 12)]
     (tmp_path / "net.csv").write_text("\n".join(["Layer,M,N,K", *rows]))
+    from torch._dynamo.utils import counters
+
+    before = counters["stats"]["unique_graphs"]
     ops = run(tmp_path / "net.csv", compile=True).ops
-    assert [(op.module, op.compiled) for op in ops] == [(f"row{m}", True) for m in range(1, 12)]
+    assert [op.module for op in ops] == [f"row{m}" for m in range(1, 12)]
+    assert counters["stats"]["unique_graphs"] - before == len(rows)
 
 
 @pytest.mark.parametrize(
