@@ -8,3 +8,6 @@ file(GENERATE OUTPUT systemc.txt CONTENT "${SYSTEMC_LIBRARY}\n${SYSTEMC_INCLUDE_
 $<TARGET_PROPERTY:SystemC,INTERFACE_COMPILE_DEFINITIONS>\n")
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/rtl DESTINATION torch_opal)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/systemc.txt DESTINATION torch_opal/rtl)
+
+# Pairing two loads of what was just stored singly defeats store forwarding, once for every run.
+set_source_files_properties(dram_channel.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)

@@ -34,12 +34,12 @@ class Places {
 
   /// Takes the next places in turn. As many must be released before the next call.
   Taken take(std::int64_t count) {
-    if (count == 1) {
-      Run& run = runs_[head_ & mask_];
-      const DramClocks free_at = run.first;
-      run = {free_at + pace_, run.count - 1};
+    if (Run& run = runs_[head_ & mask_]; count == 1 || count <= run.count) [[likely]] {
+      const DramClocks first = run.first;
+      const DramClocks last = first + (count - 1) * pace_;
+      run = {last + pace_, run.count - count};
       head_ += run.count == 0 ? 1 : 0;
-      return {free_at, free_at};
+      return {last, first};
     }
     Taken taken{0, 0};
     for (DramClocks lead = 0; count > 0;) {

@@ -4,6 +4,13 @@
 #include <string>
 
 namespace opal::sim {
+namespace {
+
+/// SystemC keeps a cancelled event in its heap until the event's time. With the whole limit as the
+/// first wait, thousands of short launches would leave one each, and slow every other event.
+constexpr Cycles kFirstCheckCycles = 1024;
+
+}  // namespace
 
 Watchdog::Watchdog(const sc_core::sc_module_name& name, Backplane& backplane, int core,
                    std::array<EngineBlock*, kEngines> engines, const EngineBlock::Job& fetched,
@@ -20,7 +27,7 @@ Watchdog::Watchdog(const sc_core::sc_module_name& name, Backplane& backplane, in
 
 void Watchdog::start() {
   limit_ = backplane_.watchdog_cycles;
-  if (limit_ > 0) alarm_.set(next_fetch_at_ + limit_);
+  if (limit_ > 0) alarm_.set(next_fetch_at_ + std::min<Cycles>(limit_, kFirstCheckCycles));
 }
 
 void Watchdog::stop() {

@@ -7,6 +7,18 @@
 #include "csrc/driver/descriptors.h"
 
 namespace opal::driver {
+namespace {
+
+template <class LoopOf>
+Access following(View view, LoopOf loop_of) {
+  std::vector<Axis> axes(view.sizes.size());
+  for (int dim = 0; dim < view.rank(); ++dim) {
+    if (view.sizes[dim] != 1 && view.strides[dim] != 0) axes[dim].loop = loop_of(dim);
+  }
+  return {std::move(view), std::move(axes)};
+}
+
+}  // namespace
 
 bool next_tile(Box& box, std::span<const int> loops, const Dims& extents, const Dims& tile) {
   for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
@@ -29,17 +41,12 @@ Axis::Reach Axis::reach(const Dims& tile) const {
 }
 
 Access Access::along(View view, std::span<const int> loops) {
-  std::vector<Axis> axes(view.sizes.size());
-  for (int dim = 0; dim < view.rank(); ++dim) {
-    if (view.sizes[dim] != 1 && view.strides[dim] != 0) axes[dim].loop = loops[dim];
-  }
-  return {std::move(view), std::move(axes)};
+  return following(std::move(view), [loops](int dim) { return loops[dim]; });
 }
 
 Access Access::broadcast(View view, int rank) {
-  std::vector<int> loops(view.sizes.size());
-  std::iota(loops.begin(), loops.end(), rank - view.rank());
-  return along(std::move(view), loops);
+  const int first = rank - view.rank();
+  return following(std::move(view), [first](int dim) { return first + dim; });
 }
 
 LoopMask Access::loops() const {

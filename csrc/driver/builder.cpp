@@ -73,6 +73,9 @@ Tile Tile::counter(std::int64_t start, int loop, int rank) {
 }
 
 Builder::Builder(Driver& driver) : driver_(driver), issued_(driver.hardware().cores) {
+  constexpr std::size_t kUsualBuffers = 8;
+  buffers_.reserve(kUsualBuffers);
+  hazards_.reserve(kUsualBuffers * issued_.size());
   driver_.queue().open();
   driver_.device().discard_tiles(driver_.tile_bytes());
 }

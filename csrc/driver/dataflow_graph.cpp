@@ -87,6 +87,7 @@ class Partitioner {
 
   /// `frontier` with `value` replaced by its sources.
   std::vector<int> opened(std::vector<int> frontier, int value) const {
+    frontier.reserve(frontier.size() + values_[value].sources.size());
     std::erase(frontier, value);
     for (const int source : values_[value].sources) {
       if (source >= 0 && std::ranges::find(frontier, source) == frontier.end()) {
@@ -118,7 +119,7 @@ class Partitioner {
     if (is_constant(index) && value.owner != kShared) return;
     if (value.owner < 0 || !join(value.owner, index)) {
       value.owner = index;
-      value.frontier = opened({}, index);
+      if (value.sources[0] >= 0) value.frontier = opened({}, index);
       value.instructions = value.node->kind == Kind::operation ? 1 : 0;
     }
     for (const int source : value.sources) {
@@ -141,6 +142,7 @@ class Partitioner {
     }
 
     VectorProgram& program = step.program;
+    step.inputs.reserve(value.frontier.size());
     std::vector<std::uint8_t> registers(root + 1);
     int constants = 0;
     for (const int source : value.frontier) {

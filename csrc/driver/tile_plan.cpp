@@ -74,6 +74,7 @@ bool TilePlan::writes_per_point() const {
 void TilePlan::choose_order() {
   // Each operand, the largest first, orders the loops that the larger ones left open.
   std::vector<std::pair<std::int64_t, const Access*>> operands;
+  operands.reserve(outputs_.size() + slots_.size());
   const auto add = [&](const Access& access) {
     std::int64_t points = 1;
     for (const Axis& axis : access.axes) {
@@ -135,6 +136,7 @@ void TilePlan::choose_format(std::size_t index) {
   }
   const std::vector<Axis>& axes = slot.access.axes;
   std::vector<int> dims;
+  dims.reserve(axes.size());
   for (auto loop = order_.rbegin(); loop != order_.rend(); ++loop) {
     for (int dim = 0; dim < std::ssize(axes); ++dim) {
       if (loop_of(axes[dim]) == *loop) dims.push_back(dim);

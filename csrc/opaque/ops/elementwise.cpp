@@ -29,6 +29,7 @@ bool is_promoted(const Argument& argument) {
 
 ElementType common_type(const Call& call, Typing typing) {
   std::vector<std::string_view> names;
+  names.reserve(call.arguments().size());
   for (const Argument& argument : call.arguments()) {
     if (is_promoted(argument)) names.emplace_back(argument.name);
   }
@@ -54,6 +55,7 @@ Expr constant(const Call& call, const Argument& argument, const Formula& formula
 void elementwise(Call& call, const Formula& formula) {
   const ElementType type = common_type(call, formula.typing);
   std::vector<View> tensors;
+  tensors.reserve(formula.arity);
   Dims sizes;
   for (const Argument& argument : call.arguments()) {
     if (!call.on_device(argument.name)) continue;
