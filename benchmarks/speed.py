@@ -1,25 +1,30 @@
-"""CPU time of a forward pass on Opal, with values and timing, against single-threaded PyTorch.
+"""Opal's CPU time beside single-threaded PyTorch, and beside SCALE-Sim.
 
-    python benchmarks/speed.py [WORKLOAD]... [--hw NAME|FILE] [--repeats N]
+    python benchmarks/speed.py [WORKLOAD]... [--scalesim FOLDER]
 
-The two sides take turns in one process, so that both meet the same machine. Each figure is the
+Opal and PyTorch take turns in one process, so that both meet the same machine. Each figure is the
 median of the repeats, after one pass that is reported apart because it also chooses the tiles.
 """
 
 import argparse
 import platform
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import topology_speed
 import torch
 
 import torch_opal as opal
 from torch_opal import _C, _workloads
+from torch_opal._errors import import_extra
 from torch_opal._workloads.comparison import compare
 
-MODELS = ["torchvision:resnet18", "torchvision:resnet50"]
+DISTILBERT = "distilbert"
+MODELS = ["torchvision:resnet18", "torchvision:resnet50", DISTILBERT]
+ADDITIONS = 10_000
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -28,27 +33,62 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def simulate(workload: _workloads.Workload) -> opal.Report:
-    with opal.profile() as prof:
+def in_turns(repeats: int, *sides: Callable[[], object]) -> list[float]:
+    turns = [[cpu_seconds(side) for side in sides] for _ in range(repeats)]
+    return [statistics.median(side) for side in zip(*turns, strict=True)]
+
+
+def load(name: str) -> _workloads.Workload:
+    if name != DISTILBERT:
+        return _workloads.load(name)
+    # Its default configuration is the base model's, and random weights need no download.
+    with tempfile.TemporaryDirectory() as folder:
+        import_extra("transformers", extra="models").DistilBertConfig().save_pretrained(folder)
+        return _workloads.load(f"hf:{folder}", _workloads.Options(seq=128))
+
+
+def simulate(workload: _workloads.Workload, *, values: bool) -> int:
+    with opal.configure(values=values, fallback="error"), opal.profile() as prof:
         workload.forward()
-    return prof.report
+    return prof.report.total_cycles
 
 
-def measure(name: str, repeats: int) -> str:
-    on_cpu, on_opal = _workloads.load(name), _workloads.load(name).to("opal")
-    first = cpu_seconds(lambda: simulate(on_opal))
+def measure_model(name: str, repeats: int) -> str:
+    on_cpu, on_opal = load(name), load(name).to("opal")
+    first = cpu_seconds(lambda: simulate(on_opal, values=True))
     verdict = compare(on_opal.forward(), on_cpu.forward())
     if not verdict.passed:
         raise SystemExit(f"opal: {name}: {verdict.reason}")
 
-    turns = [
-        (cpu_seconds(on_cpu.forward), cpu_seconds(lambda: simulate(on_opal)))
-        for _ in range(repeats)
-    ]
-    pytorch, simulated = (statistics.median(side) for side in zip(*turns, strict=True))
+    cycles: set[int] = set()
+    pytorch, full, timing = in_turns(
+        repeats,
+        on_cpu.forward,
+        lambda: cycles.add(simulate(on_opal, values=True)),
+        lambda: cycles.add(simulate(on_opal, values=False)),
+    )
+    if len(cycles) != 1:
+        raise SystemExit(f"opal: {name}: the passes took different cycles: {sorted(cycles)}")
     return (
-        f"| {name} | {simulate(on_opal).total_cycles:,} | {pytorch * 1e3:.1f} "
-        f"| {simulated * 1e3:.1f} | {simulated / pytorch:.1f} | {first * 1e3:.1f} |"
+        f"| {name} | {cycles.pop():,} | {pytorch * 1e3:.0f} | {full * 1e3:.0f} "
+        f"| {full / pytorch:.2f} | {timing * 1e3:.0f} | {timing / pytorch:.2f} "
+        f"| {first * 1e3:.0f} |"
+    )
+
+
+def measure_addition(repeats: int) -> str:
+    def add(a: torch.Tensor, b: torch.Tensor) -> None:
+        for _ in range(ADDITIONS):
+            a + b
+
+    a, b = torch.randn(4, 4), torch.randn(4, 4)
+    x, y = a.to("opal"), b.to("opal")
+    torch.testing.assert_close((x + y).cpu(), a + b)
+    seconds = in_turns(repeats, lambda: add(a, b), lambda: add(x, y))
+    pytorch, simulated = (total / ADDITIONS * 1e6 for total in seconds)
+    return (
+        f"Adding two 4x4 tensors takes {simulated:.1f} us, which is "
+        f"{simulated / pytorch:.1f} times PyTorch's {pytorch:.2f} us."
     )
 
 
@@ -59,22 +99,36 @@ def processor() -> str:
     return platform.machine()
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", default=MODELS, metavar="WORKLOAD")
-    parser.add_argument("--hw", default="default", metavar="NAME|FILE")
-    parser.add_argument("--repeats", type=int, default=7)
+    add = parser.add_argument
+    add("workloads", nargs="*", default=MODELS, metavar="WORKLOAD")
+    add("--hw", default="default", metavar="NAME|FILE", help="for the workloads and the addition")
+    add("--repeats", type=int, default=7)
+    add("--topology", type=Path, metavar="FILE.csv", help="convolutions, in place of ResNet-18's")
+    add("--scalesim", type=Path, metavar="FOLDER", help="install SCALE-Sim there, and run it")
     arguments = parser.parse_args()
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if arguments.topology and not arguments.topology.is_file():
+        parser.error(f"there is no file {arguments.topology}")
+    return arguments
 
+
+def main() -> None:
+    arguments = parse_arguments()
     torch.set_num_threads(1)
     opal.configure(arguments.hw, fallback="error")
     print(f"{processor()}; PyTorch {torch.__version__}; {_C.kernel_path()} kernels; {arguments.hw}")
-    print("\n| Workload | Cycles | PyTorch, ms | Opal, ms | Ratio | Opal's first pass, ms |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print(
+        "\n| Workload | Cycles | PyTorch, ms | Values and timing, ms | Ratio "
+        "| Timing only, ms | Ratio | First pass, ms |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in arguments.workloads:
-        print(measure(name, arguments.repeats), flush=True)
+        print(measure_model(name, arguments.repeats), flush=True)
+    print(f"\n{measure_addition(arguments.repeats)}", flush=True)
+    topology_speed.print_table(arguments.topology, arguments.scalesim)
 
 
 if __name__ == "__main__":
