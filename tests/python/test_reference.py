@@ -1,27 +1,15 @@
-"""Cycles against other simulators' figures in reference/, and against what hardware must do."""
+"""Cycles against the figures in reference/, and against what hardware must do."""
 
-import csv
-import math
-import random
-import statistics
+import importlib
 from pathlib import Path
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 import torch_opal as opal
 
 DEFAULT = opal.Hardware.load("default")
-SCALESIM = opal.Hardware.load("scalesim")
 DDR4 = opal.Hardware.load("ddr4-3200")
-
-
-def reference(name):
-    with (Path(__file__).parents[2] / "reference" / name).open() as file:
-        rows = list(csv.DictReader(file))
-    assert rows
-    return [{key: int(v) if v.isdigit() else v for key, v in row.items()} for row in rows]
 
 
 def total(report, figure):
@@ -37,46 +25,51 @@ def gemm(profiled):
     return run
 
 
-# SCALE-Sim gives the index of the last cycle, which is one less than the count.
-@pytest.mark.parametrize("dataflow", ["ws", "os", "is"])
-def test_every_gemm_takes_scalesims_array_cycles(gemm, dataflow):
-    rows = [row for row in reference("scalesim_gemm.csv") if row["dataflow"] == dataflow]
-    assert rows
-    for row in rows:
-        array = {"rows": row["array_rows"], "cols": row["array_cols"], "dataflow": dataflow}
-        report = gemm(SCALESIM.replace({"array": array}), row["M"], row["N"], row["K"])
-        assert total(report, "array_cycles") == row["compute_cycles"] + 1, row
+@pytest.fixture
+def benchmarks(monkeypatch):
+    """Imports a module of benchmarks/."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module
 
 
-@pytest.mark.parametrize("row", reference("scalesim_resnet18.csv"), ids=lambda row: row["layer"])
-def test_a_convolution_takes_the_array_cycles_of_its_gemm(profiled, row):
-    # ResNet-18's filters are 7x7, 3x3 or 1x1, and it strides where it widens.
-    taps = next(side for side in (7, 3, 1) if row["K"] % side**2 == 0)
-    channels = row["K"] // taps**2
-    stride = 2 if row["N"] > channels else 1
-    side = (math.isqrt(row["M"]) - 1) * stride + taps
-    image, weight = torch.ones(1, channels, side, side), torch.ones(row["N"], channels, taps, taps)
-    with opal.configure(SCALESIM, fallback="error"):
-        report = profiled(lambda x, w: F.conv2d(x, w, stride=stride), image, weight)
-    assert total(report, "macs") == row["M"] * row["N"] * row["K"]
-    assert total(report, "array_cycles") == row["compute_cycles"] + 1
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("scalesim", 186),
+        ("dramsim3", 41),
+        pytest.param("tpuv3", 11, marks=pytest.mark.slow),
+        pytest.param("gemmini", 53, marks=pytest.mark.slow),
+    ],
+)
+def test_each_reference_meets_its_targets(benchmarks, name, rows):
+    comparison = benchmarks(f"validation.{name}").compare()
+    assert len(comparison.rows) == rows
+    assert comparison.targets
+    assert [target for target in comparison.targets if not target.met] == []
 
 
-def test_the_dram_is_within_15_percent_of_dramsim3():
-    capacity, generator = DDR4["dram.mib"] << 20, random.Random(0)
-    errors = []
-    for row in reference("dramsim3.csv"):
-        if row["config"] != "stock_2rank":
-            continue
-        reads = range(row["reads_64B"])
-        if row["pattern"] == "random":
-            addresses = [generator.randrange(0, capacity, 64) for _ in reads]
-        else:
-            addresses = [i * row["stride_bytes"] % capacity for i in reads]
-        outstanding = None if row["max_outstanding"] == "queue" else row["max_outstanding"]
-        clocks = opal.measure_dram(DDR4, addresses, outstanding)
-        errors.append(abs(clocks / row["total_cycles"] - 1))
-    assert statistics.mean(errors) <= 0.15
+@pytest.mark.parametrize(("cycles", "status", "verdict"), [(95, 0, "met"), (80, 1, "MISSED")])
+def test_the_command_prints_plots_and_fails_on_a_miss(
+    benchmarks, monkeypatch, capsys, tmp_path, cycles, status, verdict
+):
+    results = benchmarks("validation.comparison")
+    rows = [results.Row("[b]a row", reference=100, opal=cycles)]
+    comparison = results.Comparison("Chip", rows, [results.mean_error(rows, at_most=0.1)])
+    monkeypatch.setattr(benchmarks("validation.tpuv3"), "compare", lambda: comparison)
+    plot = tmp_path / "errors.png"
+    assert benchmarks("accuracy").main(["--only", "tpuv3", "--plot", str(plot)]) == status
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("[b]a row", f"{cycles - 100}.0%", verdict))
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["errors.txt", "absent/errors.png"])
+def test_the_command_refuses_a_bad_plot_before_it_runs(benchmarks, capsys, tmp_path, name):
+    with pytest.raises(SystemExit, match="2"):
+        benchmarks("accuracy").main(["--plot", str(tmp_path / name)])
+    printed = capsys.readouterr()
+    assert name in printed.err
+    assert not printed.out
 
 
 def test_measure_dram_takes_any_collection_of_integers():
@@ -120,3 +113,9 @@ def test_a_large_gemm_overlaps_dma_with_compute_and_keeps_the_array_busy(gemm):
     dma_cycles = max(op.counters["load_cycles"], op.counters["store_cycles"])
     assert op.array_cycles <= op.cycles < dma_cycles + op.array_cycles
     assert 0.8 < 1024**3 / (32 * 32 * op.cycles) <= 1
+
+
+def test_gemmini_on_its_short_layers(benchmarks):
+    gemmini, results = benchmarks("validation.gemmini"), benchmarks("validation.comparison")
+    short = [row for row in results.read_figures("gemmini.csv") if row["cycles"] < 1_000_000]
+    assert results.mean_error(map(gemmini.measure, short), at_most=0.30).met
