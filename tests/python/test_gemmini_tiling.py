@@ -71,3 +71,9 @@ def test_other_products_and_their_gradients(changes, function, left, right):
     with opal.configure(GEMMINI.replace(changes), fallback="error"):
         actual = run("opal")
     torch.testing.assert_close(actual, run("cpu"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("order", [torch.channels_last, torch.contiguous_format])
+def test_one_input_channel_keeps_its_memory_format(order):
+    x, weight = (torch.ones(s).to(memory_format=order) for s in ((1, 1, 9, 9), (4, 1, 3, 3)))
+    assert F.conv2d(x.to("opal"), weight.to("opal")).stride() == F.conv2d(x, weight).stride()

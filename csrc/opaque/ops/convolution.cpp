@@ -10,9 +10,16 @@ namespace {
 using driver::Expr;
 
 /// Channels last if the input or the weight is, as on the CPU.
-std::span<const View> memory_format(const View& input, const View& weight) {
-  for (const View* view : {&input, &weight}) {
-    if (view->rank() > 3 && view->strides[1] == 1 && !view->is_contiguous()) return {view, 1};
+std::vector<View> memory_format(const View& input, const View& weight) {
+  for (View view : {input, weight}) {
+    if (view.rank() <= 3 || view.strides[1] != 1) continue;
+    if (view.sizes[1] == 1 && view.numel() > view.sizes[0]) {
+      // A lone channel is contiguous in either order, so a second one shows which is meant.
+      for (std::int64_t& stride : view.strides) stride *= 2;
+      view.sizes[1] = 2;
+      view.strides[1] = 1;
+    }
+    if (!view.is_contiguous()) return {view};
   }
   return {};
 }
