@@ -98,10 +98,11 @@ def main(side: str, topology: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "speed.cfg")
         config.write_text(CONFIG)
-        start = time.process_time()
+        start_mib, start = peak_mib(), time.process_time()
         cycles = simulate(Path(topology), config)
         seconds = time.process_time() - start
-    print(json.dumps({"cycles": cycles, "seconds": seconds, "peak_mib": peak_mib()}))
+    memory = {"peak_mib": peak_mib(), "added_mib": peak_mib() - start_mib}
+    print(json.dumps({"cycles": cycles, "seconds": seconds, **memory}))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ class Cost:
     cycles: list[int]
     seconds: float
     peak_mib: float
+    added_mib: float  # Beyond the imports.
 
 
 def resnet18() -> Iterator[tuple[int, int, int, int, int]]:
@@ -71,15 +72,14 @@ def print_table(topology: Path | None, environment: Path | None) -> None:
         if environment:
             costs["SCALE-Sim"] = measure(install_scalesim(environment), "scalesim", topology)
 
-    print(f"\n| {topology.name} | Array cycles | CPU time, s | Peak, MiB | Faster | Smaller |")
+    print(f"\n| {topology.name} | Array cycles | CPU, s | Faster | Peak, MiB | Beyond imports |")
     print("|---|--:|--:|--:|--:|--:|")
     theirs = costs.get("SCALE-Sim")
     for name, cost in costs.items():
         faster = f"{theirs.seconds / cost.seconds:,.0f}" if theirs else ""
-        smaller = f"{theirs.peak_mib / cost.peak_mib:.1f}" if theirs else ""
         print(
-            f"| {name} | {sum(cost.cycles):,} | {cost.seconds:.3f} | {cost.peak_mib:,.0f} "
-            f"| {faster} | {smaller} |"
+            f"| {name} | {sum(cost.cycles):,} | {cost.seconds:.3f} | {faster} "
+            f"| {cost.peak_mib:,.0f} | {cost.added_mib:,.0f} |"
         )
     if not theirs:
         print("\nAdd --scalesim FOLDER to run SCALE-Sim too. ResNet-18 takes it minutes and 5 GiB.")
