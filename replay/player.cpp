@@ -174,7 +174,8 @@ class Player {
       }
     }
     for (const Event* event : launch_) {
-      if ((outcome_.values = blame(*event, by_region))) return;
+      outcome_.values = blame(*event, by_region);
+      if (outcome_.values) return;
     }
     outcome_.values = "launch " + std::to_string(events.front().launch) + ": " +
                       first.describe(first.first()) + ", and no command stores there";

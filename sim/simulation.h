@@ -12,7 +12,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>

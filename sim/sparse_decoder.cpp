@@ -66,7 +66,8 @@ const std::byte* SparseDecoder::decode(LocalPort& local, Matmul& body) {
     MatmulLoop& loop = body.loops[number];
     const Loop stored{loop.extent, loop.*stride, sparse.index_strides[number]};
     loop.*stride = static_cast<std::int32_t>(bytes);
-    if ((bytes *= loop.extent) > std::numeric_limits<std::int32_t>::max()) {
+    bytes *= loop.extent;
+    if (bytes > std::numeric_limits<std::int32_t>::max()) {
       throw DeviceFault(FaultCode::out_of_range, "a sparse tile stands for more than 2 GiB");
     }
     return stored;

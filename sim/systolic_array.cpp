@@ -4,8 +4,8 @@
 
 #include "sim/formats.h"
 #include "sim/injector.h"
-#include "sim/stuck_cell.h"
 #include "sim/rtl_product.h"
+#include "sim/stuck_cell.h"
 
 namespace opal::sim {
 namespace {
@@ -137,8 +137,8 @@ void SystolicArray::multiply(const Command& command) {
     (body.sparse.side == SparseSide::a ? a : b) = decoder_.decode(local, body);
   }
   list_loops(body);
-  const kernels::MatmulJob job{
-      a, b, local.data(body.c), format_of(body.a.type), batch_, m_, n_, k_, body.accumulate != 0};
+  const kernels::MatmulJob job{a,  b,  local.data(body.c),  format_of(body.a.type), batch_, m_,
+                               n_, k_, body.accumulate != 0};
   Injector* injector = backplane_.injector;
   if (const auto cell = injector != nullptr ? injector->on_product(body) : std::nullopt) {
     multiply_with_stuck_cell(backplane_.hardware.array, *cell, body, job, arithmetic_of(command));
