@@ -109,8 +109,11 @@ def test_tracing_is_asked_for_and_changes_no_record(tmp_path):
     with opal.profile(trace=True) as tracing:
         x @ x
     assert plain.report == tracing.report
-    with pytest.raises(ValueError, match="trace=True"):
-        plain.report.save(tmp_path / "run.trace.json")
+    plain.report.save(tmp_path / "run.trace.json")
+    saved = json.loads((tmp_path / "run.trace.json").read_text())
+    slices = [(e["name"], e["args"]["cycles"]) for e in saved["traceEvents"] if e["ph"] == "X"]
+    assert slices == [(op.name, op.cycles) for op in tracing.report.ops] != []
+    assert saved["otherData"]["traced"] is False
 
 
 @pytest.mark.slow

@@ -20,17 +20,14 @@ _OPERATORS = (_HOST, "operators")
 
 
 def render(report: Report) -> str:
-    if report.trace is None:
-        raise ValueError(
-            "opal: this report has no trace; record it with opal.profile(trace=True). "
-            "A report that was loaded from JSON has none, nor has one of over 2 million spans"
-        )
+    """A report without a trace has the operators' track alone."""
     about = {
         "format_version": FORMAT_VERSION,
+        "traced": report.trace is not None,
         "versions": report.versions,
         "hardware": dict(report.hardware),
     }
-    events = ",\n".join(map(json.dumps, _events(report, report.trace)))
+    events = ",\n".join(map(json.dumps, _events(report, report.trace or ())))
     return (
         f'{{"displayTimeUnit": "ns", "otherData": {json.dumps(about)},\n'
         f'"traceEvents": [\n{events}\n]}}\n'
