@@ -62,6 +62,22 @@ def test_the_search_leaves_everything_as_it_was(device):
     assert not any(module._forward_hooks for module in model.modules())
 
 
+@pytest.mark.parametrize("holder", [nn.Parameter, nn.Buffer])
+def test_the_search_leaves_a_sparse_weight_compressed(holder):
+    model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 8)).to("opal")
+    sparse = opal.sparsify(model[0].weight.detach(), "2:4", prune=True)
+    del model[0].weight
+    model[0].weight = holder(sparse)
+    x = torch.randn(4, 64)
+    expected = model[2].weight.cpu() @ (x @ sparse.cpu().T + model[0].bias.cpu()).relu().T
+    plan = opal.search_layouts(model, x)
+    y, report = run(opal.apply_layouts(model, plan), x.to("opal"))
+    assert list(plan.parameters) == ["2.weight"]
+    assert opal.sparsity_of(model[0].weight) == "2:4"
+    assert report.total_cycles == plan.predicted_cycles
+    torch.testing.assert_close(y, expected.T + model[2].bias.cpu())
+
+
 def test_a_search_inside_a_profile_is_refused():
     with opal.profile(), pytest.raises(RuntimeError, match="outside profile"):
         opal.search_layouts(*perceptron())

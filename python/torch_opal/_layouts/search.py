@@ -23,6 +23,7 @@ from torch_opal._layouts.search_switches import propose_switches
 from torch_opal._layouts.tensors import covers_allocation, has_allocation, layout_of
 from torch_opal._module_names import module_names
 from torch_opal._report import Report
+from torch_opal._sparse import sparsity_of
 
 _T = TypeVar("_T")
 # How many of the best uniform plans have their weights tuned.
@@ -218,7 +219,7 @@ def _weights(model: nn.Module) -> dict[str, _Weight]:
     found: dict[int, tuple[str, _Weight]] = {}
     for name, tensor in named_tensors(model).items():
         is_weight = has_allocation(tensor) and tensor.dim() in search_space.WEIGHT_RANKS
-        if is_weight and tensor.numel() and covers_allocation(tensor):
+        if is_weight and tensor.numel() and covers_allocation(tensor) and not sparsity_of(tensor):
             address = tensor.untyped_storage().data_ptr()
             _, weight = found.setdefault(address, (name, _Weight(tensor, set())))
             weight.owners.add(name.rpartition(".")[0])
