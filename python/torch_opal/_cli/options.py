@@ -1,5 +1,6 @@
 """The arguments that several subcommands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +24,13 @@ Batch = Annotated[int | None, typer.Option("--batch", metavar="N", help="Samples
 Seq = Annotated[int | None, typer.Option("--seq", metavar="N", help="Tokens in a sample.")]
 Dtype = Annotated[
     str | None, typer.Option("--dtype", metavar="T", help=f"One of {', '.join(DTYPES)}.")
+]
+Train = Annotated[bool, typer.Option("--train", help="Profile forward, loss, backward and AdamW.")]
+PlanFile = Annotated[
+    Path | None, typer.Option("--layouts", metavar="PLAN", help="Apply a TOML layout plan.")
+]
+Compiled = Annotated[
+    bool, typer.Option("--compile", help='Run through torch.compile(backend="opal").')
 ]
 NoValues = Annotated[
     bool, typer.Option("--no-values", help="Timing only: the same cycles, without weights.")

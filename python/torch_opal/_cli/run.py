@@ -9,11 +9,14 @@ from torch_opal import _workloads
 from torch_opal._cli.check import Check
 from torch_opal._cli.options import (
     Batch,
+    Compiled,
     Dtype,
     HardwareName,
     NoValues,
+    PlanFile,
     Seq,
     Settings,
+    Train,
     WorkloadName,
     resolve_hardware,
 )
@@ -31,15 +34,9 @@ def run(
     batch: Batch = None,
     seq: Seq = None,
     dtype: Dtype = None,
-    train: Annotated[
-        bool, typer.Option("--train", help="Profile forward, loss, backward and AdamW.")
-    ] = False,
-    layouts: Annotated[
-        Path | None, typer.Option("--layouts", metavar="PLAN", help="Apply a TOML layout plan.")
-    ] = None,
-    compiled: Annotated[
-        bool, typer.Option("--compile", help='Run through torch.compile(backend="opal").')
-    ] = False,
+    train: Train = False,
+    layouts: PlanFile = None,
+    compiled: Compiled = False,
     no_values: NoValues = False,
     check: Annotated[
         bool, typer.Option("--check", help="Compare the outputs or gradients with the CPU's.")
@@ -76,9 +73,9 @@ def run(
     terminal = _Terminal(name, options, check)
     trace = any(map(shows_trace, reports or []))
     report = _workloads.run(name, options, hardware, terminal, trace=trace)
-    # A trace that grew too long cannot be saved, which must not cost the other results.
+    # A file that cannot be saved must not cost the table.
     try:
-        for path in sorted(reports or [], key=lambda p: p.name.lower().endswith(".trace.json")):
+        for path in reports or []:
             report.save(path)
     finally:
         print(report if by_module is None else report.module_table(by_module))

@@ -7,11 +7,14 @@ import typer
 
 from torch_opal._cli.options import (
     Batch,
+    Compiled,
     Dtype,
     HardwareName,
     NoValues,
+    PlanFile,
     Seq,
     Settings,
+    Train,
     WorkloadName,
     resolve_hardware,
 )
@@ -44,13 +47,9 @@ def sweep(
     batch: Batch = None,
     seq: Seq = None,
     dtype: Dtype = None,
-    train: Annotated[bool, typer.Option("--train", help="Profile a training step.")] = False,
-    compiled: Annotated[
-        bool, typer.Option("--compile", help='Run through torch.compile(backend="opal").')
-    ] = False,
-    layouts: Annotated[
-        Path | None, typer.Option("--layouts", metavar="PLAN", help="Apply a TOML layout plan.")
-    ] = None,
+    train: Train = False,
+    compiled: Compiled = False,
+    layouts: PlanFile = None,
     no_values: NoValues = False,
 ) -> None:
     """Profile a workload at every point of a grid, and write results.csv and a Pareto plot."""
