@@ -1,5 +1,6 @@
 // Memory, the command builder, records, and how well the tiler uses the device.
 #include "csrc/driver/builder.h"
+#include "csrc/driver/command_queue.h"
 #include "csrc/driver/lower_copy.h"
 #include "csrc/driver/lower_matmul.h"
 #include "sim/spec/fault.h"
