@@ -18,6 +18,9 @@ Context::Context() {
 
 Context::~Context() {
   enter();
+  // The modules are gone, and have cancelled their events. A context leaks those that are still in
+  // its heap, but frees them when it looks for the next one.
+  sc_core::sc_pending_activity_at_future_time(context_.get());
   context_.reset();
   sc_core::sc_curr_simcontext = nullptr;
   sc_core::sc_default_global_context = nullptr;
