@@ -73,7 +73,6 @@ void Placement::size_tokens() {
 }
 
 void Placement::map_dimensions() {
-  inner_strides_.resize(shape_.size());
   const auto add = [&](std::int64_t size, std::span<const AddressMap::Digit> digits) {
     if (logical_bytes_ > 0) map_.add_dimension(size, digits);
   };
@@ -81,17 +80,13 @@ void Placement::map_dimensions() {
   add(element_bytes_, std::array{AddressMap::Digit{element_bytes_, 1}});
 
   for (std::size_t d = shape_.size(); d-- > leading_rank();) {
-    const auto digits = digits_of(layout_.dimensions()[d - leading_rank()]);
-    const auto moves = [](const AddressMap::Digit& digit) { return digit.radix > 1; };
-    inner_strides_[d] = std::find_if(digits.begin(), digits.end() - 1, moves)->stride_bytes;
-    add(shape_[d], digits);
+    add(shape_[d], digits_of(layout_.dimensions()[d - leading_rank()]));
   }
 
   if (leading_rank() == 0) return;
   std::int64_t stride =
       layout_.is_plain() ? element_bytes_ : digits_of(Layout::kLeading).front().stride_bytes;
   for (std::size_t d = leading_rank(); d-- > 0;) {
-    inner_strides_[d] = stride;
     add(shape_[d], std::array{AddressMap::Digit{shape_[d], stride}});
     stride = multiply(stride, shape_[d]);
   }

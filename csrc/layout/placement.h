@@ -37,8 +37,6 @@ class Placement {
   const Dims& token_extents() const { return token_extents_; }
   /// The stride, in elements, of each of the layout's tokens.
   const Dims& token_strides() const { return token_strides_; }
-  /// For each logical dimension, the physical stride in bytes of its fastest-moving digit.
-  Dims inner_strides() const { return inner_strides_; }
 
   /// The physical offset, in elements, of the element at `index`. Throws std::out_of_range if the
   /// shape has no such element.
@@ -64,7 +62,7 @@ class Placement {
   Layout layout_;
   Dims shape_;
   std::int64_t element_bytes_, logical_bytes_ = 0, physical_bytes_ = 0;
-  Dims token_extents_, token_strides_, inner_strides_;
+  Dims token_extents_, token_strides_;
   AddressMap map_;
 };
 

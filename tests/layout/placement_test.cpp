@@ -41,10 +41,6 @@ TEST(Placement, FollowsTheRulesOnRandomLayouts) {
       ASSERT_EQ(placement.offset_of(index), offset);
       for (std::size_t d = index.size(); d-- > 0 && ++index[d] == c.shape[d];) index[d] = 0;
     }
-    for (std::size_t d = c.shape.size(), second = 1; d-- > 0; second *= c.shape[d]) {
-      if (c.shape[d] == 1) continue;
-      ASSERT_EQ(placement.inner_strides()[d], c.offsets[second] * c.element_bytes);
-    }
   }
 }
 
@@ -52,7 +48,6 @@ TEST(Placement, PlainIsTheLogicalBuffer) {
   const Placement placement = place("plain", {2, 3, 5});
   EXPECT_TRUE(placement.is_identity());
   EXPECT_EQ(placement.physical_bytes(), 120);
-  EXPECT_EQ(placement.inner_strides(), (Dims{60, 20, 4}));
   EXPECT_EQ(placement.offset_of(Dims{1, 2, 3}), 28);
   EXPECT_EQ(place("plain", {}).physical_bytes(), 4);
   EXPECT_EQ(place("plain", {}, 1).offset_of({}), 0);
