@@ -17,10 +17,11 @@ static_assert(OPAL_COMMAND_VERSION == OPAL_REGS__COMMAND_VERSION__VALUE_reset);
 
 #define FIELD(name) \
   (offsetof(C, name) == offsetof(Model, name) && sizeof(C::name) == sizeof(Model::name))
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses): c and model are types
 #define STRUCT(c, model, fields) \
   static_assert(                 \
       []<class C = c, class Model = model>() { return sizeof(C) == sizeof(Model) && (fields); }())
+// NOLINTEND(bugprone-macro-parentheses)
 
 // NOLINTBEGIN(bugprone-sizeof-container)
 STRUCT(opal_operand, LocalOperand, FIELD(address) && FIELD(space) && FIELD(type));

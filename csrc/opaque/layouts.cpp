@@ -60,8 +60,9 @@ driver::Allocation& allocation_of(const at::Tensor& tensor) {
 bool inherit_layout(const at::Tensor& fresh, const driver::View& source) {
   if (source.allocation->placement() == nullptr) return false;
   std::optional<Placement> placement = driver::inherited_placement(view_of(fresh), source);
-  if (placement) the_driver().allocator().lay_out(allocation_of(fresh), *std::move(placement));
-  return placement.has_value();
+  if (!placement) return false;
+  the_driver().allocator().lay_out(allocation_of(fresh), *std::move(placement));
+  return true;
 }
 
 at::Tensor clone_storage(const at::Tensor& tensor) {
