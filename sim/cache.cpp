@@ -16,17 +16,27 @@ void Cache::reset() {
   lines_.assign(sets_ * shape_.ways, {});
   ports_.clear();
   misses_ = {std::vector<Cycles>(shape_.outstanding)};
+  write_buffer_.clear();
   bus_free_at_ = last_miss_at_ = 0;
 }
 
-Cycles Cache::reach_dram(std::int64_t burst, bool write, Response& response) {
-  const BurstRun run{burst, 1};
-  const DramResponse answer =
-      dram_.access({write ? 1 : 0, shape_.outstanding, write, {&run, 1}}, last_miss_at_);
+Cycles Cache::reach_dram(std::span<const BurstRun> lines, bool write, Response& response) {
+  const DramRequest request{write ? 1 : 0, write ? shape_.write_buffer : shape_.outstanding, write,
+                            lines};
+  const DramResponse answer = dram_.access(request, last_miss_at_);
   response.timing.row_hits += answer.row_hits;
   response.timing.activates += answer.activates;
-  ++(write ? response.written_back : response.fetched);
+  (write ? response.written_back : response.fetched) += std::ssize(lines);
   return answer.completed;
+}
+
+void Cache::write_back(std::int64_t burst, Response& response) {
+  write_buffer_.push_back({burst, 1});
+  if (std::ssize(write_buffer_) < shape_.write_buffer) return;
+  // In the order of their addresses, the lines of one row follow each other.
+  std::ranges::sort(write_buffer_, {}, &BurstRun::first);
+  reach_dram(write_buffer_, /*write=*/true, response);
+  write_buffer_.clear();
 }
 
 Cache::Line& Cache::look_up(std::int64_t burst, Cycles now, Response& response) {
@@ -35,8 +45,9 @@ Cache::Line& Cache::look_up(std::int64_t burst, Cycles now, Response& response) 
   if (line == set.end()) {
     Cycles& place = misses_.take();
     last_miss_at_ = std::max({last_miss_at_, place, now});
-    place = reach_dram(burst, /*write=*/false, response) + shape_.miss_cycles;
-    if ((--line)->dirty) reach_dram(line->burst, /*write=*/true, response);
+    const BurstRun wanted{burst, 1};
+    place = reach_dram({&wanted, 1}, /*write=*/false, response) + shape_.miss_cycles;
+    if ((--line)->dirty) write_back(line->burst, response);
     *line = {burst, place};
   }
   std::rotate(set.begin(), line, line + 1);

@@ -2,9 +2,10 @@
 // the DRAM's regions.
 //
 // A line is a burst. The cache is set-associative, physically addressed and write-back; it replaces
-// the line that was used longest ago, and a write that misses fetches its line first. Requests
-// cross one bus in turn, and each initiator's finish in order. It leaves out prefetching and
-// coherence with a host's caches.
+// the line that was used longest ago, and a write that misses fetches its line first. Evicted
+// lines wait in a write buffer, so that the DRAM's bus turns once for many of them. Requests cross
+// one bus in turn, and each initiator's finish in order. It leaves out prefetching, hits in the
+// write buffer and coherence with a host's caches.
 #pragma once
 
 #include <cstdint>
@@ -45,7 +46,8 @@ class Cache {
   };
 
   Line& look_up(std::int64_t burst, Cycles now, Response& response);
-  Cycles reach_dram(std::int64_t burst, bool write, Response& response);
+  void write_back(std::int64_t burst, Response& response);
+  Cycles reach_dram(std::span<const BurstRun> lines, bool write, Response& response);
 
   const Hardware::Cache shape_;
   const std::int64_t sets_;
@@ -54,6 +56,7 @@ class Cache {
   std::vector<Line> lines_;  ///< By set, the most recently used first.
   std::vector<Window> ports_;
   Window misses_;
+  std::vector<BurstRun> write_buffer_;  ///< A run for each line.
   Cycles bus_free_at_ = 0, last_miss_at_ = 0;
 };
 

@@ -63,7 +63,7 @@ struct Hardware {
   } host;
 
   struct Cache {
-    std::int64_t kib, ways, bytes_per_cycle, outstanding;
+    std::int64_t kib, ways, bytes_per_cycle, outstanding, write_buffer;
     Cycles latency_cycles, miss_cycles;
   } cache;
 

@@ -205,6 +205,8 @@ std::vector<Parameter> declare_all() {
             "Width of the cache's bus, which reads and writes share"),
     declare(KEY(cache.outstanding), "bursts", 16, Range{1, 65536},
             "The most misses that the cache keeps in flight"),
+    declare(KEY(cache.write_buffer), "lines", 32, Range{1, 4096},
+            "Evicted lines are written to the DRAM together, once this many wait"),
     declare(KEY(cache.latency_cycles), "cycles", 20, kDelay, "From a request to its data, on a hit"),
     declare(KEY(cache.miss_cycles), "cycles", 0, kDelay,
             "What the trip to the DRAM's controller and back adds to a miss"),

@@ -19,6 +19,13 @@ def sums(hardware, kib, times=2):
     return prof.report.ops
 
 
+def fill(hardware, lines):
+    with opal.configure(hardware), opal.profile() as prof:
+        torch.ones(lines * 16, device="opal")
+    (op,) = prof.report.ops
+    return op
+
+
 def test_what_fits_is_read_once():
     first, second = sums(CACHED, KIB // 2)
     # Writing the result fetches its line.
@@ -33,10 +40,26 @@ def test_a_larger_stream_evicts_itself():
 
 
 def test_written_lines_reach_the_dram_when_evicted():
-    with opal.configure(CACHED), opal.profile() as prof:
-        torch.ones(4 * KIB * 256, device="opal")
-    (op,) = prof.report.ops
+    op = fill(CACHED, 4 * KIB * 16)
     assert (op.dram_read_bytes, op.dram_write_bytes) == (4 * KIB * 1024, 3 * KIB * 1024)
+
+
+@pytest.mark.parametrize(("evicted", "written"), [(9, 0), (10, 10), (29, 20)])
+def test_evicted_lines_wait_until_the_write_buffer_is_full(evicted, written):
+    hardware = CACHED.replace({"cache.write_buffer": 10})
+    for _ in range(2):  # What one profile leaves in the buffer is not charged to the next.
+        assert fill(hardware, KIB * 16 + evicted).dram_write_bytes == written * 64
+
+
+@pytest.mark.parametrize("lines", [1, 8, 32])
+def test_the_bus_turns_once_for_each_full_write_buffer(lines):
+    evicted, recovery = 4096, 1000
+    timing = {"dram.timing.wtr_s": recovery, "dram.timing.wtr_l": recovery, "dram.timing.refi": 0}
+    hardware = CACHED.replace({"cache.write_buffer": lines, "dram.channels": 1, "dram.ranks": 1})
+    slower = {**timing, "dram.timing.wtr_s": 2 * recovery, "dram.timing.wtr_l": 2 * recovery}
+    quick, slow = (fill(hardware.replace(t), KIB * 16 + evicted).cycles for t in (timing, slower))
+    # No read follows the last batch of writes.
+    assert slow - quick == (evicted // lines - 1) * recovery
 
 
 def test_a_profile_starts_cold():
