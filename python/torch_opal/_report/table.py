@@ -37,7 +37,7 @@ def operator_rows(report: Report) -> list[tuple[str, ...]]:
     return [
         ("module", "operator", *_FIGURES),
         *(_row(op, _label(op), total.cycles) for op in report.ops),
-        _row(total, f"{total.operators:,} operators", total.cycles),
+        _row(total, f"{total.operators:,} operator{'s' * (total.operators != 1)}", total.cycles),
     ]
 
 
