@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
+#include <utility>
 
 #include "csrc/driver/descriptors.h"
 #include "csrc/driver/nest.h"
@@ -49,6 +51,24 @@ void fill(Driver& driver, const View& to, Number value) {
   Nest nest(driver, to.sizes);
   nest.write(to, value.as(to.type));
   nest.run();
+}
+
+Temporary float32_like(Driver& driver, const Dims& sizes, const View& model) {
+  Temporary temporary = driver.temporary(ElementType::float32, sizes);
+  std::vector<int> dims(sizes.size());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::ranges::stable_sort(dims, {}, [&](int dim) { return model.strides[dim]; });
+  std::int64_t span = 1;
+  for (const int dim : dims) temporary.view.strides[dim] = std::exchange(span, span * sizes[dim]);
+  return temporary;
+}
+
+void sum_in_float32(Driver& driver, const View& out,
+                    const std::function<void(const View& sums)>& scatter) {
+  if (out.type != ElementType::bfloat16 && out.type != ElementType::float16) return scatter(out);
+  const Temporary sums = float32_like(driver, out.sizes, out);
+  scatter(sums.view);
+  copy(driver, out, sums.view);
 }
 
 void upload(Driver& driver, const View& to, const std::byte* host) {

@@ -2,10 +2,44 @@
 
 #include <numeric>
 
+#include "csrc/driver/lower_copy.h"
 #include "csrc/driver/nest.h"
 
 namespace opal::driver {
 namespace {
+
+Dims joined(Dims sizes, const Dims& more) {
+  sizes.insert(sizes.end(), more.begin(), more.end());
+  return sizes;
+}
+
+/// Windows that lie side by side within the input are plain dimensions of it, so loops over
+/// the output and then over the window can follow its memory. Gives nothing for other windows.
+std::optional<Access> patches(View input, const View& output, const Window& window) {
+  std::vector<int> loops(output.rank());
+  std::iota(loops.begin(), loops.end(), 0);
+  for (int dim = window.rank(); dim-- > 0;) {
+    const int axis = output.rank() - window.rank() + dim;
+    const std::int64_t count = output.sizes[axis];
+    if (window.padding[dim] != 0 || window.dilation[dim] != 1 ||
+        (count > 1 && window.stride[dim] != window.size[dim]) ||
+        count * window.size[dim] > input.sizes[axis]) {
+      return std::nullopt;
+    }
+    input = input.slice(axis, 0, count * window.size[dim]).unflatten(axis, count);
+    loops.insert(loops.begin() + axis + 1, output.rank() + dim);
+  }
+  return Access::along(std::move(input), loops);
+}
+
+/// Writes a gradient through its `patches`. What they leave out gets zero.
+void write_patches(Driver& driver, const View& input_gradient, const Access& patches, Dims extents,
+                   const Expr& value) {
+  if (patches.view.numel() < input_gradient.numel()) fill(driver, input_gradient, 0);
+  Nest nest(driver, std::move(extents));
+  nest.write({patches, value});
+  nest.run();
+}
 
 /// The loops over an output, followed by those over its window.
 struct Pooling {
@@ -15,17 +49,16 @@ struct Pooling {
         first(output.rank() - geometry.rank()),
         taps((bit(geometry.rank()) - 1) << output.rank()),
         nest(driver, joined(output.sizes, geometry.size), taps) {
+    if (std::optional<Access> whole = patches(input, output, window)) {
+      values = read(*std::move(whole));
+      return;
+    }
     Access access = Access::broadcast(input, output.rank());
     access.padding = padding;
     for (int dim = 0; dim < window.rank(); ++dim) {
       access.axes[first + dim] = window.axis(dim, first + dim, output.rank() + dim);
     }
     values = read(std::move(access));
-  }
-
-  static Dims joined(Dims sizes, const Dims& more) {
-    sizes.insert(sizes.end(), more.begin(), more.end());
-    return sizes;
   }
 
   /// Where the window starts along a spatial dimension of the input.
@@ -109,6 +142,14 @@ Number lowest(ElementType type) {
 
 }  // namespace
 
+Expr position_of_maximum(const Expr& x, const Expr& best, const Expr& position,
+                         const Expr& inside) {
+  const Expr earliness = where(inside, -1 - position, INT64_MIN);
+  const Expr rank =
+      largest(where(is_nan(x), position, where(equal(x, best), earliness, INT64_MIN)));
+  return where(rank < 0, -1 - rank, rank);
+}
+
 void max_pool(Driver& driver, const View& out, const View* indices, const View& input,
               const Window& window) {
   Pooling pooling(driver, out, input, window, lowest(input.type));
@@ -124,11 +165,7 @@ void max_pool(Driver& driver, const View& out, const View* indices, const View& 
       position = position * size + at;
       inside = inside * ((at >= 0) & (at < size));
     }
-    // As on the CPU, the first maximum wins, and the last NaN beats it.
-    const Expr earliness = where(inside, -1 - position, INT64_MIN);
-    const Expr rank =
-        largest(where(is_nan(x), position, where(equal(x, best), earliness, INT64_MIN)));
-    pooling.write(*indices, where(rank < 0, -1 - rank, rank));
+    pooling.write(*indices, position_of_maximum(x, best, position, inside));
   }
   pooling.nest.run();
 }
@@ -141,40 +178,20 @@ void average_pool(Driver& driver, const View& out, const View& input, const Wind
   pooling.nest.run();
 }
 
-void adaptive_average_pool(Driver& driver, const View& out, const View& input, int spatial) {
-  // Averages over a box are separable, so each uneven dimension is pooled on its own, as runs of
-  // outputs whose windows are alike. The even ones go last, together.
-  Window window{Dims(spatial, 1), Dims(spatial, 1), Dims(spatial, 0), Dims(spatial, 1)};
-  for (int dim = 0; dim < spatial; ++dim) {
-    const int axis = out.rank() - spatial + dim;
-    const std::int64_t from = input.sizes[axis];
-    const std::int64_t to = out.sizes[axis];
-    if (to == 0) return;
-    if (from % to == 0) continue;
-
-    Dims sizes = input.sizes;
-    sizes[axis] = to;
-    const Temporary partial = driver.temporary(ElementType::float32, sizes);
-    const std::int64_t repeats = std::gcd(from, to);
-    for (std::int64_t i = 0; i < to / repeats; ++i) {
-      const std::int64_t begin = i * from / to;
-      window.size[dim] = ceil_div((i + 1) * from, to) - begin;
-      window.stride[dim] = from / repeats;
-      average_pool(driver, partial.view.slice(axis, i, repeats, to / repeats),
-                   input.slice(axis, begin, from - begin), window, {true, window.size[dim]});
-    }
-    adaptive_average_pool(driver, out, partial.view, spatial);
-    return;
-  }
-  for (int dim = 0; dim < spatial; ++dim) {
-    const int axis = out.rank() - spatial + dim;
-    window.size[dim] = window.stride[dim] = input.sizes[axis] / out.sizes[axis];
-  }
-  average_pool(driver, out, input, window, {true, product(window.size)});
-}
-
 void max_pool_backward(Driver& driver, const View& input_gradient, const View& out_gradient,
                        const View& indices, const Window& window) {
+  if (const std::optional<Access> whole = patches(input_gradient, out_gradient, window)) {
+    const int rank = out_gradient.rank();
+    Expr position = 0;
+    for (int dim = 0, axis = rank - window.rank(); axis < rank; ++dim, ++axis) {
+      position = position * input_gradient.sizes[axis] +
+                 (index(axis) * window.stride[dim] + index(rank + dim));
+    }
+    write_patches(driver, input_gradient, *whole, joined(out_gradient.sizes, window.size),
+                  where(equal(read(Access::broadcast(indices, rank)), position),
+                        read(Access::broadcast(out_gradient, rank)), 0));
+    return;
+  }
   for_each_phase(window, input_gradient, [&](const Phase& phase) {
     PhaseNest loops(driver, input_gradient, phase);
     Expr position = 0;
@@ -190,6 +207,12 @@ void max_pool_backward(Driver& driver, const View& input_gradient, const View& o
 
 void average_pool_backward(Driver& driver, const View& input_gradient, const View& out_gradient,
                            const Window& window, const Averaging& averaging) {
+  if (const std::optional<Access> whole = patches(input_gradient, out_gradient, window)) {
+    write_patches(driver, input_gradient, *whole, joined(out_gradient.sizes, window.size),
+                  read(Access::broadcast(out_gradient, out_gradient.rank())) /
+                      averaging.divisor.value_or(product(window.size)));
+    return;
+  }
   for_each_phase(window, input_gradient, [&](const Phase& phase) {
     PhaseNest loops(driver, input_gradient, phase);
     const auto number = [&](int dim) {
@@ -199,29 +222,6 @@ void average_pool_backward(Driver& driver, const View& input_gradient, const Vie
     loops.run(loops.read_windows(out_gradient, 0) /
               divisor(out_gradient, input_gradient, window, averaging, number));
   });
-}
-
-void adaptive_average_pool_backward(Driver& driver, const View& input_gradient,
-                                    const View& out_gradient, int spatial) {
-  const int rank = input_gradient.rank();
-  Dims extents = input_gradient.sizes;
-  Subscripts subscripts = loop_subscripts(rank - spatial);
-  Expr weight = 1;
-  for (int axis = rank - spatial; axis < rank; ++axis) {
-    const std::int64_t from = input_gradient.sizes[axis];
-    const std::int64_t to = out_gradient.sizes[axis];
-    const Expr number =
-        floor_divide(index(axis) * to, from) + index(static_cast<int>(extents.size()));
-    extents.push_back(from % to == 0 ? 1 : ceil_div(to, from) + 1);
-    const Expr begin = floor_divide(number * from, to);
-    const Expr end = floor_divide(number * from + (from + to - 1), to);
-    subscripts.push_back(minimum(number, to - 1));
-    weight = weight * where(begin <= index(axis), 1 / (end - begin), 0);
-  }
-  Nest nest(driver, extents, ~(bit(rank) - 1));
-  nest.write({Access::broadcast(input_gradient, rank),
-              sum(nest.gather(out_gradient, subscripts) * weight)});
-  nest.run();
 }
 
 }  // namespace opal::driver

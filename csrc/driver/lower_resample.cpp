@@ -88,13 +88,14 @@ void resample(Driver& driver, const View& out, const View& input, int spatial,
 
 void resample_backward(Driver& driver, const View& input_gradient, const View& out_gradient,
                        int spatial, const Resampling& resampling) {
-  fill(driver, input_gradient, 0);
-  Nest nest(driver, out_gradient.sizes);
-  for (const auto& [subscripts, weight] :
-       samples(out_gradient, input_gradient, spatial, resampling)) {
-    nest.scatter(input_gradient, subscripts, nest.read(out_gradient) * weight, /*accumulate=*/true);
-  }
-  nest.run();
+  sum_in_float32(driver, input_gradient, [&](const View& sums) {
+    fill(driver, sums, 0);
+    Nest nest(driver, out_gradient.sizes);
+    for (const auto& [subscripts, weight] : samples(out_gradient, sums, spatial, resampling)) {
+      nest.scatter(sums, subscripts, nest.read(out_gradient) * weight, /*accumulate=*/true);
+    }
+    nest.run();
+  });
 }
 
 }  // namespace opal::driver

@@ -2,6 +2,7 @@
 // small integers, so that sums and products are exact in any order.
 #include <random>
 
+#include "csrc/driver/lower_adaptive_pool.h"
 #include "csrc/driver/lower_conv.h"
 #include "csrc/driver/lower_copy.h"
 #include "csrc/driver/lower_matmul.h"

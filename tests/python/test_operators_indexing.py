@@ -74,3 +74,13 @@ def test_many_additions_to_one_element_all_count():
 def test_gathers_move_any_type(dtype):
     x = torch.randint(2, (300, 9)).to(dtype)
     check(lambda x, i: (x[i], x[i[:0]]), x, torch.randint(300, (500,)).int(), tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_sums_at_one_index_are_rounded_once(dtype):
+    ones = torch.ones(4096, 2, dtype=dtype, device="opal")
+    index = torch.zeros(4096, dtype=torch.long, device="opal")
+    start = torch.tensor([[-1024, 7], [0, 9]], dtype=dtype).to("opal").t()
+    expected = [[3072, 4096], [7, 9]]
+    assert start.scatter_add(0, index[:, None].expand(-1, 2), ones).tolist() == expected
+    assert start.index_add_(0, index, ones).tolist() == expected

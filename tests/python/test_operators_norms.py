@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from cpu_comparison import check, check_gradients, shuffled
 
+import torch_opal as opal
+
 pytestmark = pytest.mark.usefixtures("each_hardware")
 
 
@@ -56,3 +58,11 @@ def test_layer_norm_of_one_element_has_no_gradient():
     x = torch.randn(5, 1).to("opal").requires_grad_()
     F.layer_norm(x, [1], torch.full([1], 7.3, device="opal")).backward(torch.randn(5, 1).to("opal"))
     assert x.grad.count_nonzero() == 0
+
+
+@pytest.mark.parametrize("dim", [0, 2])
+def test_weight_norm(dim):
+    direction = torch.randn(5, 4, 3)
+    length = torch.norm_except_dim(direction, 2, dim).uniform_(1, 2)
+    with opal.configure(fallback="error"):
+        check_gradients(torch._weight_norm, direction, length, dim)

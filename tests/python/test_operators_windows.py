@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from cpu_comparison import check, check_gradients, shuffled
 
+import torch_opal as opal
+
 pytestmark = pytest.mark.usefixtures("each_hardware")
 
 
@@ -69,3 +71,37 @@ def test_pooling():
 def test_resampling(options):
     for size in ((18, 26), (5, 31), (1, 1)):
         check_gradients(partial(F.interpolate, size=size, **options), shuffled(2, 3, 9, 13))
+
+
+def test_windows_that_lie_side_by_side():
+    for spatial in (1, 2, 2, 2, 3):
+        size = [random.randint(1, 7) for _ in range(spatial)]
+        x = shuffled(2, 3, *(random.randint(taps, 3 * taps + 2) for taps in size)).round()
+        for ceil in (False, True):
+            largest = partial(getattr(F, f"max_pool{spatial}d"), kernel_size=size, ceil_mode=ceil)
+            check_gradients(largest, x)
+            check(partial(largest, return_indices=True), x)
+            check_gradients(getattr(F, f"avg_pool{spatial}d"), x, size, size, 0, ceil)
+    check_gradients(partial(F.avg_pool2d, divisor_override=5), shuffled(3, 9, 8), (8, 4), (3, 4))
+
+
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize("spatial", [1, 2, 3])
+def test_adaptive_pooling(kind, spatial):
+    pool = getattr(F, f"adaptive_{kind}_pool{spatial}d")
+    for even in (True, False, False, False):
+        to = [random.randint(1, 6) for _ in range(spatial)]
+        sides = [n * random.randint(1, 3) if even else random.randint(1, 13) for n in to]
+        x = shuffled(*random.choice([(3,), (2, 3)]), *sides).round()
+        with opal.configure(fallback="error"):
+            check_gradients(pool, x, to)
+            if kind == "max":
+                check(pool, x.where(x != 1, torch.nan), to, True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_narrow_gradient_of_upsampling_is_rounded_once(dtype, mode):
+    x = torch.ones(1, 2, 1, 2, dtype=dtype, device="opal", requires_grad=True)
+    F.interpolate(x, size=(64, 128), mode=mode).sum().backward()
+    assert x.grad.flatten().tolist() == [64 * 64] * 4

@@ -91,15 +91,21 @@ void gather(Call& call, const View& self, const Selection& selection, bool scala
   nest.run();
 }
 
+/// How a scatter's values meet the result. As on the CPU, `index_put` rounds after each addition.
+enum class Meeting { replace, add, add_rounding_each };
+
 /// The result starts as `self`. Indices are checked on the way, so a bad one leaves it part
 /// written.
 void scatter(Call& call, const View& self, const Selection& selection, const Expr& value,
-             bool accumulate) {
+             Meeting meeting) {
   const View out = call.result(0, {self.sizes, self.type, {&self, 1}});
-  driver::copy(call.driver(), out, self);
-  Nest nest(call.driver(), selection.sizes);
-  nest.scatter(at_least_1d(out), selection.subscripts, value, accumulate);
-  nest.run();
+  const auto into = [&](const View& target) {
+    driver::copy(call.driver(), target, self);
+    Nest nest(call.driver(), selection.sizes);
+    nest.scatter(at_least_1d(target), selection.subscripts, value, meeting != Meeting::replace);
+    nest.run();
+  };
+  meeting == Meeting::add ? driver::sum_in_float32(call.driver(), out, into) : into(out);
 }
 
 /// A tensor that broadcasts against `sizes`, or a number.
@@ -159,7 +165,7 @@ void index_put(Call& call) {
   }
   const Selection selection = select(call, self, indices, /*wrap=*/true);
   scatter(call, self, selection, source(call, "values", selection.sizes, self.type),
-          call.flag("accumulate"));
+          call.flag("accumulate") ? Meeting::add_rounding_each : Meeting::replace);
 }
 
 void index_select(Call& call) {
@@ -175,7 +181,8 @@ void write_along(Call& call) {
   if (!fills) call.validate(at_least_1d(call.tensor("source")).sizes == selection.sizes);
   const Expr value = source(call, fills ? "value" : "source", selection.sizes, self.type);
   const bool adds = call.has("alpha");
-  scatter(call, self, selection, adds ? value * call.number("alpha").as(self.type) : value, adds);
+  scatter(call, self, selection, adds ? value * call.number("alpha").as(self.type) : value,
+          adds ? Meeting::add : Meeting::replace);
 }
 
 void gather_each(Call& call) {
@@ -186,20 +193,19 @@ void gather_each(Call& call) {
 template <bool adds>
 void scatter_each(Call& call) {
   const View self = call.tensor("self");
-  const bool accumulate = adds || call.has("reduce");
+  const Meeting meeting = adds || call.has("reduce") ? Meeting::add : Meeting::replace;
   if (call.has("reduce") && call.text("reduce") != "add")
     call.fall_back("the store DMA reduces only by adding");
   const Selection selection = select_each(call, self);
   if (call.has("value")) {
-    scatter(call, self, selection, call.number("value").as(self.type), accumulate);
+    scatter(call, self, selection, call.number("value").as(self.type), meeting);
     return;
   }
   View values = at_least_1d(call.tensor("src"));
   call.validate(values.type == self.type && values.sizes.size() == selection.sizes.size() &&
                 std::ranges::equal(selection.sizes, values.sizes, std::less_equal()));
   values.sizes = selection.sizes;
-  scatter(call, self, selection, read(driver::Access::broadcast(values, values.rank())),
-          accumulate);
+  scatter(call, self, selection, read(driver::Access::broadcast(values, values.rank())), meeting);
 }
 
 void embedding(Call& call) {

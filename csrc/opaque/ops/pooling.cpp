@@ -1,4 +1,5 @@
 // Max and average pooling.
+#include "csrc/driver/lower_adaptive_pool.h"
 #include "csrc/driver/lower_pool.h"
 #include "csrc/opaque/ops/windows.h"
 
@@ -47,8 +48,8 @@ void average_pool(Call& call) {
   driver::average_pool(call.driver(), out, input, window, averaging);
 }
 
-template <int spatial>
-void adaptive_average_pool(Call& call) {
+template <int spatial, bool maximum>
+void adaptive_pool(Call& call) {
   const View input = pooled_input(call, spatial);
   Dims sizes(input.sizes.begin(), input.sizes.end() - spatial);
   for (const std::int64_t size : call.integers("output_size", spatial)) {
@@ -56,7 +57,12 @@ void adaptive_average_pool(Call& call) {
     sizes.push_back(size);
   }
   const View out = call.result(0, {sizes, input.type, {&input, 1}});
-  driver::adaptive_average_pool(call.driver(), out, input, spatial);
+  if (maximum) {
+    const View indices = call.result(1, {sizes, ElementType::int64, {&input, 1}});
+    driver::adaptive_max_pool(call.driver(), out, indices, input, spatial);
+  } else {
+    driver::adaptive_average_pool(call.driver(), out, input, spatial);
+  }
 }
 
 template <int spatial>
@@ -77,14 +83,21 @@ void pool_backward(Call& call) {
 }
 
 template <int spatial>
-void adaptive_average_pool_backward(Call& call) {
+void adaptive_pool_backward(Call& call) {
   const View input = pooled_input(call, spatial);
   const View gradient = call.tensor("grad_output");
   call.validate(
       gradient.rank() == input.rank() && gradient.numel() > 0 && is_real(input.type) &&
       std::equal(input.sizes.begin(), input.sizes.end() - spatial, gradient.sizes.begin()));
+  const std::optional<View> indices = call.optional_tensor("indices");
+  call.validate(!indices ||
+                (indices->sizes == gradient.sizes && indices->type == ElementType::int64));
   const View out = call.result(0, {input.sizes, input.type, {&input, 1}});
-  driver::adaptive_average_pool_backward(call.driver(), out, gradient, spatial);
+  if (indices) {
+    driver::adaptive_max_pool_backward(call.driver(), out, gradient, *indices, spatial);
+  } else {
+    driver::adaptive_average_pool_backward(call.driver(), out, gradient, spatial);
+  }
 }
 
 const NativeOperators kOperators({
@@ -96,14 +109,18 @@ const NativeOperators kOperators({
     {"max_pool3d_with_indices", max_pool<3, true>},
     {"avg_pool2d", average_pool<2>},
     {"avg_pool3d", average_pool<3>},
-    {"_adaptive_avg_pool2d", adaptive_average_pool<2>},
-    {"_adaptive_avg_pool3d", adaptive_average_pool<3>},
+    {"_adaptive_avg_pool2d", adaptive_pool<2, false>},
+    {"_adaptive_avg_pool3d", adaptive_pool<3, false>},
+    {"adaptive_max_pool2d", adaptive_pool<2, true>},
+    {"adaptive_max_pool3d", adaptive_pool<3, true>},
     {"max_pool2d_with_indices_backward", pool_backward<2>},
     {"max_pool3d_with_indices_backward", pool_backward<3>},
     {"avg_pool2d_backward", pool_backward<2>},
     {"avg_pool3d_backward", pool_backward<3>},
-    {"_adaptive_avg_pool2d_backward", adaptive_average_pool_backward<2>},
-    {"_adaptive_avg_pool3d_backward", adaptive_average_pool_backward<3>},
+    {"_adaptive_avg_pool2d_backward", adaptive_pool_backward<2>},
+    {"_adaptive_avg_pool3d_backward", adaptive_pool_backward<3>},
+    {"adaptive_max_pool2d_backward", adaptive_pool_backward<2>},
+    {"adaptive_max_pool3d_backward", adaptive_pool_backward<3>},
 });
 
 }  // namespace

@@ -12,6 +12,7 @@ from torch_opal._operators import (
     optimizers,
     sampling,
     transformer,
+    weight_norm,
 )
 
 COMPOSED = (
@@ -21,6 +22,7 @@ COMPOSED = (
     | optimizers.KERNELS
     | sampling.KERNELS
     | transformer.KERNELS
+    | weight_norm.KERNELS
 )
 
 _library = torch.library.Library("aten", "IMPL", "PrivateUse1")
