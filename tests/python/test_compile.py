@@ -358,3 +358,15 @@ def test_full_size_models_match_the_cpu_and_save_cycles(make, share):
     assert_matches(got, cpu.logits())
     assert report.total_cycles < share * eager.total_cycles
     assert dram_bytes(report) < dram_bytes(eager)
+
+
+@pytest.mark.parametrize("noise", [F.dropout, lambda x: x * torch.rand_like(x)])
+def test_a_checkpoint_differentiates_the_random_numbers_that_it_drew(noise):
+    def block(x):
+        return torch.utils.checkpoint.checkpoint(lambda x: noise(x.exp()), x, use_reentrant=False)
+
+    x = torch.randn(40, 30).to("opal").requires_grad_()
+    y = torch.compile(block, backend="opal", fullgraph=True)(x)
+    y.sum().backward()
+    torch.testing.assert_close(x.grad.cpu(), y.cpu())
+    assert not torch.allclose(y.cpu(), x.cpu().exp())

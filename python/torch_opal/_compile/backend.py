@@ -31,7 +31,9 @@ tracing.run_layout_hooks_eagerly()
 def backend(gm: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
     if settings:
         raise ValueError(f"opal: the backend takes no mode or options, but was given {settings}")
-    compiler = aot_autograd(fw_compiler=_compile, decompositions=_DECOMPOSITIONS)
+    compiler = aot_autograd(
+        fw_compiler=_compile, partition_fn=tracing.partition, decompositions=_DECOMPOSITIONS
+    )
     with tracing.without_constant_folding():
         return compiler(gm, example_inputs)
 

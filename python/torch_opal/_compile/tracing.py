@@ -1,12 +1,17 @@
 """Keeps PyTorch's tracing from changing what runs on the device, and so an open profile."""
 
+import operator
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
+from torch._functorch.partitioners import default_partition
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule
 from torch.fx.experimental import proxy_tensor
 from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
+from torch.utils.checkpoint import CheckpointPolicy
 
 from torch_opal._layouts.plan_hooks import InputHook, OutputHook
 
@@ -25,6 +30,18 @@ def without_constant_folding() -> Iterator[None]:
         yield
     finally:
         proxy_tensor.CONSTANT_NUMEL_LIMIT = limit
+
+
+def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
+    """Saves random results for the backward pass, even within a checkpoint. To draw them again,
+    PyTorch would need the generator's state, which it takes only from devices that it knows."""
+    for node in joint.graph.nodes:
+        random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if random and "recompute" in node.meta:
+            parts = [user for user in node.users if user.target is operator.getitem]
+            for result in (node, *parts):
+                result.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return default_partition(joint, *args, **kwargs)
 
 
 def without_first_call_check() -> AbstractContextManager[object]:
