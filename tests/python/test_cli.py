@@ -187,3 +187,17 @@ def test_run_saves_each_form_and_traces_when_one_needs_it(tmp_path, monkeypatch)
     assert "row hits" in result.output.splitlines()[2]
     assert '"matmul"' in Path("a.trace.json").read_text()
     assert "aten::addmm" in Path("a.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "model", ["nn.LazyLinear(4)", "nn.Linear(8, 4).to('opal')", "pruned(nn.Linear(8, 4))"]
+)
+def test_the_check_takes_lazy_weights_and_those_on_the_device(model):
+    Path("own.py").write_text(
+        "import torch, torch_opal\nfrom torch import nn\n"
+        "def pruned(layer):\n"
+        "    layer.weight = nn.Parameter(torch_opal.sparsify(layer.weight, '2:4', prune=True))\n"
+        "    return layer\n"
+        f"def make(): return {model}, (torch.randn(2, 8),)"
+    )
+    assert "check passed" in invoke("run own.py:make --check").stdout

@@ -11,6 +11,7 @@ from torch import nn
 
 import torch_opal as opal
 from torch_opal import _workloads
+from torch_opal._workloads import weights
 
 
 def both_ways(name, **options):
@@ -39,6 +40,42 @@ def test_a_language_models_report_equals_that_of_a_full_run(family, train, tmp_p
     full, timed = both_ways(f"hf:{tmp_path}", batch=2, seq=9, train=train)
     assert timed == full
     assert not full.fallbacks
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [
+        ("opt", {"hidden_size": 24, "ffn_dim": 8, "num_hidden_layers": 1}),
+        ("biogpt", {"hidden_size": 32, "intermediate_size": 8, "num_hidden_layers": 1}),
+        ("bart", {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1}),
+    ],
+)
+def test_a_model_that_would_read_a_mask_of_floats_is_given_integers(family, sizes, tmp_path):
+    transformers.AutoConfig.for_model(family, vocab_size=101, **sizes).save_pretrained(tmp_path)
+    full, timed = both_ways(f"hf:{tmp_path}", seq=9)
+    assert timed == full
+
+
+def test_a_constructor_that_computes_with_its_weights_gets_real_ones():
+    def construct():
+        probe = nn.Linear(2, 3)
+        return nn.Linear(len(probe(torch.ones(2)).tolist()), 1)
+
+    model, source = weights.build(_workloads.Options(values=False), construct, None)
+    assert (model.in_features, source) == (3, "random weights (seed 0)")
+
+
+@pytest.mark.parametrize("pool", [nn.MaxPool2d, nn.AvgPool2d])
+@pytest.mark.parametrize("size", [4, 7, 56])
+def test_the_gradient_of_pooling_costs_little_more_than_writing_it(pool, size):
+    with opal.configure(values=False):
+        x = torch.empty(1, 64, 56, 56, device="opal", requires_grad=True)
+        y = pool(size)(x)
+        with opal.profile() as prof:
+            torch.autograd.grad(y, x, torch.empty_like(y))
+            torch.zeros_like(x)
+    gradient, writing = prof.report.ops
+    assert gradient.cycles < 1.5 * writing.cycles
 
 
 def test_a_model_that_indexes_by_a_logarithm_needs_values(tmp_path):

@@ -123,3 +123,15 @@ def test_the_check_finds_and_names_a_nested_output():
     assert "output[1]['boxes']" in verdict.reason
     assert not compare((one,), (one, one)).passed
     assert not compare(None, None).passed
+
+
+def test_an_exported_program_is_compiled(tmp_path):
+    model, x = Exportable(), torch.randn(2, 4)
+    options = {"shift": torch.randn(3), "scale": torch.randn(3)}
+    torch.export.save(torch.export.export(model, (x,), options), tmp_path / "net.pt2")
+    workload = _workloads.load(str(tmp_path / "net.pt2")).to("opal")
+    workload.model.compile(backend="opal")
+    with opal.profile() as prof:
+        y = workload.forward()["y"]
+    torch.testing.assert_close(y.cpu(), model(x, **options)["y"])
+    assert any(op.compiled for op in prof.report.ops)

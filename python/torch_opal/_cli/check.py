@@ -16,6 +16,7 @@ class Check:
             twin = copy.deepcopy(workload)
         except (RuntimeError, TypeError):  # It holds a lock, say, or a tensor with a graph.
             twin = load(name, options)
+        twin = twin.to("cpu")  # A script may have put a part of it on the device.
         self._options = options
         self._state = copy.deepcopy(twin.model.state_dict()) if options.train else {}
         self._expected = (

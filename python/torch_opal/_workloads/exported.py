@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class _Program(nn.Module):
     def __init__(self, graph: fx.GraphModule) -> None:
         super().__init__()
         self.graph = graph
+        self._compiled: Callable[..., Any] | None = None
         self.register_buffer("anchor", torch.empty(0))
         # Constants are plain attributes, which `to` would leave behind.
         for module in graph.modules():
@@ -42,7 +44,19 @@ class _Program(nn.Module):
                     delattr(module, name)
                     module.register_buffer(name, value)
 
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Dynamo cannot trace the interpreter, so the graph itself is given the present device."""
+        device = self.get_buffer("anchor").device
+        for module in self.graph.modules():
+            if isinstance(module, fx.GraphModule):
+                for node in module.graph.nodes:
+                    node.args, node.kwargs = _on(device, (node.args, node.kwargs))
+                module.recompile()
+        self._compiled = torch.compile(self.graph.forward, *args, **kwargs)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self._compiled is not None:
+            return self._compiled(*args, **kwargs)
         device = self.get_buffer("anchor").device
         return _Interpreter(self.graph, device).run(*args, *kwargs.values())
 
@@ -67,5 +81,8 @@ class _Interpreter(fx.Interpreter):
         return value
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        args, kwargs = tree_map_only(torch.device, lambda _: self._device, (args, kwargs))
-        return super().call_function(target, args, kwargs)
+        return super().call_function(target, *_on(self._device, (args, kwargs)))
+
+
+def _on(device: torch.device, arguments: Any) -> Any:
+    return tree_map_only(torch.device, lambda _: device, arguments)

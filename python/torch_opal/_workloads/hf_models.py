@@ -15,6 +15,9 @@ from torch_opal._workloads.workload import Workload
 
 _TOKENS = 128
 _IMAGE_SIDE = 224
+# Given no attention mask, these and most encoder-decoders make one of floats and then read it,
+# which a timing-only run cannot do.
+_FLOAT_MASKS = ("biogpt", "opt")
 _WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
 
 
@@ -79,6 +82,10 @@ def _inputs(kind: Any, config: Any, options: Options) -> dict[str, Any]:
                 raise ValueError(
                     f"opal: cannot make the {name} of {kind.__name__}; use FILE.py:FUNCTION"
                 )
+    if "input_ids" in inputs and (config.is_encoder_decoder or config.model_type in _FLOAT_MASKS):
+        for name in names:
+            if (mask := name.replace("input_ids", "attention_mask")) in accepted:
+                inputs[mask] = torch.ones_like(inputs[name])
     if options.train and "use_cache" in accepted:
         inputs["use_cache"] = False
     return inputs

@@ -36,6 +36,9 @@ def load(path: Path, function: str, options: Options) -> Workload:
                 f"but returned {reprlib.repr(other)}"
             )
     args = tree_map_only(torch.Tensor, lambda tensor: _off_meta(tensor, options), args)
+    if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+        with torch.no_grad():  # The first pass gives lazy modules their weights.
+            model.eval()(*tree_map_only(torch.Tensor, torch.clone, args))
     workload = Workload(model.train(options.train), f"weights from {function}()", args)
     return workload.cast(options.torch_dtype)
 

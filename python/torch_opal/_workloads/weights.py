@@ -1,6 +1,7 @@
 """Where a library model's weights come from: a download, the generator, or nowhere."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -19,8 +20,11 @@ def build(options: Options, random: Builder, pretrained: Builder | None) -> tupl
     """A model and its `Workload.weights`. Cycles do not depend on weights, so offline is fine."""
     if not options.values:
         hook: Callable[..., Any] = _move_to_meta  # PyTorch's annotation allows no result.
-        with register_module_parameter_registration_hook(hook):
+        # A constructor that computes with its weights fails here, and is then given real ones.
+        with suppress(RuntimeError), register_module_parameter_registration_hook(hook):
             return random(), "no weights (timing only)"
+        torch.default_generator.manual_seed(SEED)
+        return random(), _RANDOM
     if pretrained is None:
         return random(), _RANDOM
     try:
