@@ -370,3 +370,38 @@ def test_a_checkpoint_differentiates_the_random_numbers_that_it_drew(noise):
     y.sum().backward()
     torch.testing.assert_close(x.grad.cpu(), y.cpu())
     assert not torch.allclose(y.cpu(), x.cpu().exp())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "spatial"),
+    [("nearest", 2), ("nearest-exact", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3)],
+)
+def test_upsampling_stays_one_operator_and_needs_no_values(mode, spatial, dynamic):
+    def enlarge(x):
+        return F.interpolate(x * 2, scale_factor=2.5, mode=mode).flatten(1).sin()
+
+    def step(function, x):
+        y = function(x.requires_grad_())
+        return y, torch.autograd.grad(y.sum(), x)
+
+    compiled = torch.compile(enlarge, backend="opal", dynamic=dynamic)
+    x = torch.randn(2, *[5] * spatial, 3).movedim(-1, 1)
+    results, reports = [], []
+    for values in (True, False):
+        with opal.configure(values=values):
+            moved = x.to("opal")
+            with opal.profile() as prof:
+                results.append(step(compiled, moved))
+        reports.append(prof.report)
+    want = step(enlarge, x)
+    torch.testing.assert_close(results[0], want, check_device=False, rtol=1e-4, atol=1e-4)
+    assert sum("upsample" in op.name for op in reports[0].ops) == 2
+    assert reports[0].total_cycles == reports[1].total_cycles
+
+
+def test_upsampling_takes_an_empty_batch():
+    x = torch.empty(0, 3, 4, 5, device="opal", requires_grad=True)
+    y = torch.compile(lambda x: F.interpolate(x, (7, 9)), backend="opal")(x)
+    y.sum().backward()
+    assert (y.shape, x.grad.shape) == ((0, 3, 7, 9), x.shape)

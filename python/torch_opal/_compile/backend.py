@@ -8,7 +8,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 
 from torch_opal import _C
-from torch_opal._compile import fusion, patterns, tracing
+from torch_opal._compile import fusion, patterns, tracing, upsampling
 from torch_opal._compile.attention import fuse_attention_weights
 from torch_opal._compile.clones import remove_needless_clones
 from torch_opal._compile.placement import place
@@ -34,7 +34,7 @@ def backend(gm: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> 
     compiler = aot_autograd(
         fw_compiler=_compile, partition_fn=tracing.partition, decompositions=_DECOMPOSITIONS
     )
-    with tracing.without_constant_folding():
+    with tracing.without_constant_folding(), upsampling.kept_whole():
         return compiler(gm, example_inputs)
 
 
