@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
-#include <utility>
 
 #include "csrc/driver/descriptors.h"
 #include "csrc/driver/nest.h"
@@ -55,11 +53,7 @@ void fill(Driver& driver, const View& to, Number value) {
 
 Temporary float32_like(Driver& driver, const Dims& sizes, const View& model) {
   Temporary temporary = driver.temporary(ElementType::float32, sizes);
-  std::vector<int> dims(sizes.size());
-  std::iota(dims.begin(), dims.end(), 0);
-  std::ranges::stable_sort(dims, {}, [&](int dim) { return model.strides[dim]; });
-  std::int64_t span = 1;
-  for (const int dim : dims) temporary.view.strides[dim] = std::exchange(span, span * sizes[dim]);
+  temporary.view.strides = dense_strides_like(sizes, {&model, 1});
   return temporary;
 }
 
