@@ -1,11 +1,12 @@
 #include <opal/device.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdio>
 #include <map>
+#include <stdexcept>
 #include <string>
-#include <systemc>
 #include <vector>
 
 #include "csrc/c_api/growing_ring.h"
@@ -14,6 +15,7 @@
 #include "sim/spec/fault.h"
 #include "sim/spec/nearest_name.h"
 #include "sim/spec/registers.h"
+#include "sim/turn.h"
 
 using namespace opal;
 
@@ -49,25 +51,11 @@ struct Failure : std::runtime_error {
   opal_status status;
 };
 
-/// One call's turn at SystemC. A program that simulates something of its own gets its context back.
-class Turn {
- public:
-  ~Turn() {
-    sc_core::sc_curr_simcontext = current_;
-    sc_core::sc_default_global_context = default_;
-  }
-
- private:
-  std::scoped_lock<std::recursive_mutex> lock_{sim::simulation_mutex()};
-  sc_core::sc_simcontext* current_ = sc_core::sc_curr_simcontext;
-  sc_core::sc_simcontext* default_ = sc_core::sc_default_global_context;
-};
-
 /// No exception may reach a caller in C.
 template <class Function>
 opal_status guarded(Function function) noexcept {
   try {
-    const Turn turn;
+    const sim::Turn turn;
     function();
     return OPAL_OK;
   } catch (const Failure& error) {
